@@ -1,0 +1,13 @@
+# Installed packages come first; a pinned download is the fallback.
+include(FetchContent)
+find_package(Threads REQUIRED)
+
+# Only Highway's headers are used, so a host's own copy of the library cannot clash with ours.
+find_path(SOFTLANE_HIGHWAY_INCLUDE_DIR hwy/highway.h)
+if(NOT SOFTLANE_HIGHWAY_INCLUDE_DIR)
+  FetchContent_Declare(softlane_highway
+    GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.2.0 GIT_SHALLOW ON
+    SOURCE_SUBDIR headers-only)
+  FetchContent_MakeAvailable(softlane_highway)
+  set(SOFTLANE_HIGHWAY_INCLUDE_DIR ${softlane_highway_SOURCE_DIR})
+endif()

@@ -1,0 +1,55 @@
+# The library: shared code compiled once, and src/kernels compiled once per ISA.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(native_isas avx512 avx2 sse4 portable)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(native_isas neon portable)
+else()
+  set(native_isas portable)
+endif()
+set(SOFTLANE_ISAS "${native_isas}" CACHE STRING "The ISAs to compile kernels for")
+
+set(root ${PROJECT_SOURCE_DIR})
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${root}/src/kernels/*.cpp)
+file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ${root}/src/*.cpp ${root}/dispatch/*.cpp)
+list(REMOVE_ITEM shared_sources ${kernel_sources})
+
+# What code needs to include the library's internal headers.
+add_library(softlane_internal INTERFACE)
+target_include_directories(softlane_internal INTERFACE ${root}/include ${root}/src ${root})
+
+add_library(softlane_objects OBJECT ${shared_sources})
+target_link_libraries(softlane_objects PRIVATE softlane_internal)
+set(objects $<TARGET_OBJECTS:softlane_objects>)
+
+# No -m flags here: kernels get their instructions from Highway's target attributes, so an inline
+# function that they share with other code is never compiled for a wider ISA.
+foreach(isa IN LISTS SOFTLANE_ISAS)
+  if(NOT isa IN_LIST native_isas)
+    message(FATAL_ERROR "SOFTLANE_ISAS: '${isa}' is not one of: ${native_isas}")
+  endif()
+  string(TOUPPER ${isa} ISA)
+  add_library(softlane_${isa} OBJECT ${kernel_sources})
+  target_link_libraries(softlane_${isa} PRIVATE softlane_internal)
+  target_include_directories(softlane_${isa} SYSTEM PRIVATE ${SOFTLANE_HIGHWAY_INCLUDE_DIR})
+  target_compile_definitions(softlane_${isa} PRIVATE SOFTLANE_TARGET_${ISA})
+  # GCC's early scheduling pass hoists loads until register tiles spill.
+  target_compile_options(softlane_${isa} PRIVATE
+    -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
+  target_compile_definitions(softlane_objects PRIVATE SOFTLANE_HAS_${ISA})
+  list(APPEND objects $<TARGET_OBJECTS:softlane_${isa}>)
+endforeach()
+
+add_library(softlane_static STATIC ${objects})
+add_library(softlane_shared SHARED ${objects})
+foreach(library softlane_static softlane_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME softlane LINKER_LANGUAGE CXX)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${root}/include> $<INSTALL_INTERFACE:include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads)
+endforeach()
+set_target_properties(softlane_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(NOT APPLE)
+  target_link_options(softlane_shared PRIVATE LINKER:--version-script=${root}/cmake/exports.map)
+endif()
+add_library(softlane::static ALIAS softlane_static)
+add_library(softlane::softlane ALIAS softlane_shared)

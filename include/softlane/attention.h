@@ -1,0 +1,116 @@
+/* Fused softmax attention for prefill and decode, its gradients, and merging partial results. */
+#ifndef SOFTLANE_ATTENTION_H
+#define SOFTLANE_ATTENTION_H
+
+#include "softlane/base.h"
+
+#define SOFTLANE_MAX_HEAD_DIM 1024
+#define SOFTLANE_MAX_KEYS (INT64_C(1) << 24)
+
+/* Query i of a sequence with n queries and m keys has the position i + m - n, unless
+ * SOFTLANE_CAUSAL_TOP_LEFT or `query_offsets` says otherwise. Key j has the position j. */
+typedef int32_t softlane_causal;
+enum {
+  SOFTLANE_NOT_CAUSAL = 0,
+  SOFTLANE_CAUSAL = 1,         /* a query sees no key past its position */
+  SOFTLANE_CAUSAL_TOP_LEFT = 2 /* the same, and query i has the position i, as in PyTorch */
+};
+
+/* out = softmax(softcap(scale * q k^T) + alibi + mask) v, over the keys that every option leaves
+ * visible. A hidden key has no effect, even if it holds NaN. A row that sees no key gives zeros.
+ *
+ * q, k and v may leave out leading axes, down to [tokens, dim]; outputs have q's leading axes.
+ * Query head h uses KV head h / (heads / kv_heads). A k and v with a batch of 1 serve every
+ * sequence. Everything after `out` is optional. */
+typedef struct softlane_attention_args {
+  size_t struct_size;
+  softlane_tensor q;       /* float [batch, heads, n, dim] */
+  softlane_tensor k;       /* float or I8 [batch, kv_heads, m, dim] */
+  softlane_tensor v;       /* float or I8 [batch, kv_heads, m, value_dim] */
+  softlane_tensor out;     /* float [batch, heads, n, value_dim] */
+  softlane_tensor lse;     /* output, F32 [batch, heads, n]: log of the softmax's denominator */
+  softlane_tensor weights; /* output, float [batch, heads, n, m] */
+
+  float scale;       /* default: 1 / sqrt(dim) */
+  int32_t has_scale; /* set it to make a scale of 0 count */
+
+  /* Which keys a query sees. */
+  softlane_causal causal;
+  int32_t mask_true_hides;     /* a bool `mask` has the opposite sense */
+  softlane_tensor mask;        /* broadcast to weights. Bool: true is visible. Float: -inf hides */
+  softlane_tensor key_lengths; /* index, broadcast to [batch]: each sequence's own m */
+  softlane_tensor query_offsets; /* index, broadcast to [batch]: the position of query 0 */
+  int64_t window_left;           /* keys seen before the query's position; default: all */
+  int64_t window_right;          /* keys seen after it; default: all */
+  int32_t has_window_left;       /* set it to make a window_left of 0 count */
+  int32_t has_window_right;      /* set it to make a window_right of 0 count */
+  int64_t global_tokens;         /* the first keys, which the window and block_mask never hide */
+  /* Bool, broadcast to [batch, heads, ceil(n / block_queries), ceil(m / block_keys)]. */
+  softlane_tensor block_mask;
+  int32_t block_queries; /* default: 64 */
+  int32_t block_keys;    /* default: 64 */
+
+  /* Score options. */
+  softlane_tensor alibi; /* float, broadcast to [batch, heads]: adds -slope * |position - j| */
+  softlane_tensor sinks; /* float, broadcast to [batch, heads]: a logit with no value; in lse too */
+  float softcap;         /* above 0: a score s becomes softcap * tanh(s / softcap) */
+  int32_t reserved;      /* must be 0 */
+
+  /* An I8 k or v stands for itself times a scale per token and head: float, broadcast to its
+   * shape without the last axis. */
+  softlane_tensor k_scale;
+  softlane_tensor v_scale;
+
+  /* Paged keys: k and v are [pages, kv_heads, page_size, dim], and key j of sequence b is in page
+   * page_table[b, j / page_size]. Index [batch, pages_per_sequence]; needs key_lengths. In the
+   * shapes above, m is pages_per_sequence * page_size. */
+  softlane_tensor page_table;
+
+  /* Packed queries: q is [heads, all_queries, dim], and sequence b owns the queries from
+   * query_starts[b] up to query_starts[b + 1]. Index [batch + 1], rising from 0 to all_queries.
+   * out, lse, weights and mask are packed as q is. Does not combine with block_mask. */
+  softlane_tensor query_starts;
+  /* Packed keys, likewise: k and v are [kv_heads, all_keys, dim]. Replaces key_lengths and
+   * page_table. Column j of mask and weights is still key j of the query's own sequence. */
+  softlane_tensor key_starts;
+} softlane_attention_args;
+
+SOFTLANE_API softlane_status softlane_attention(const softlane_attention_args* args,
+                                                const softlane_context* context);
+SOFTLANE_API softlane_status softlane_attention_workspace_size(const softlane_attention_args* args,
+                                                               const softlane_context* context,
+                                                               size_t* bytes);
+
+/* The gradients of attention, recomputed from the log-sum-exp in linear memory. */
+typedef struct softlane_attention_backward_args {
+  size_t struct_size;
+  const softlane_attention_args* forward; /* the forward call, with its results in out and lse */
+  softlane_tensor grad_out;               /* float, out's shape */
+  softlane_tensor grad_q;                 /* output, float, q's shape */
+  softlane_tensor grad_k;                 /* output, float, k's shape */
+  softlane_tensor grad_v;                 /* output, float, v's shape */
+} softlane_attention_backward_args;
+
+SOFTLANE_API softlane_status softlane_attention_backward(
+    const softlane_attention_backward_args* args, const softlane_context* context);
+SOFTLANE_API softlane_status softlane_attention_backward_workspace_size(
+    const softlane_attention_backward_args* args, const softlane_context* context, size_t* bytes);
+
+/* Joins attention results over disjoint key ranges into the result over all of them. A part whose
+ * lse is -inf is empty, and has no effect whatever its output holds. */
+typedef struct softlane_merge_args {
+  size_t struct_size;
+  int64_t parts;
+  const softlane_tensor* outputs; /* `parts` tensors, float [..., value_dim] */
+  const softlane_tensor* lses;    /* `parts` tensors, F32 [...] */
+  softlane_tensor out;            /* float [..., value_dim] */
+  softlane_tensor lse;            /* optional output, F32 [...] */
+} softlane_merge_args;
+
+SOFTLANE_API softlane_status softlane_merge(const softlane_merge_args* args,
+                                            const softlane_context* context);
+SOFTLANE_API softlane_status softlane_merge_workspace_size(const softlane_merge_args* args,
+                                                           const softlane_context* context,
+                                                           size_t* bytes);
+
+#endif

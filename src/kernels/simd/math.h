@@ -1,0 +1,62 @@
+// Elementary functions from operations that IEEE 754 defines exactly, so that every ISA with FMA
+// gives the same bits. Neither libm nor an estimate instruction would.
+#pragma once
+
+#include <limits>
+
+#include "kernels/simd/target.h"
+
+SOFTLANE_BEGIN_ISA
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kLowest = std::numeric_limits<float>::lowest();
+inline constexpr float kLog2E = 0x1.715476p0F;
+
+// max(x, floor), and NaN where x is. Highway's Max leaves a NaN's fate to the ISA.
+HWY_INLINE Vec at_least(Vec x, Vec floor) {
+#if defined(SOFTLANE_TARGET_NEON)
+  return Vec(vmaxq_f32(floor.raw, x.raw));
+#elif defined(SOFTLANE_TARGET_PORTABLE)
+  return hn::IfThenElse(hn::Lt(x, floor), floor, x);
+#else
+  return hn::Max(floor, x);  // x86 returns the second operand when either is NaN
+#endif
+}
+
+// e^x for x <= 88, within (1.4 + 0.12|x|) 2^-23 of itself (0.5|x| without FMA). It is exactly 1
+// at 0, and NaN for NaN.
+// Below 2^-125.5 (and at -inf) it is exactly 0: no step meets a subnormal, which is slow on Intel.
+HWY_INLINE Vec exp(Vec x) {
+  // Adding this rounds x log2(e) to an integer n, and leaves n + 126 in the low bits.
+  const Vec rounder = splat(0x1.8p23F + 126);
+  x = at_least(x, splat(-87.3F));
+  const Vec rounded = hn::MulAdd(x, splat(kLog2E), rounder);
+  const Vec r = hn::MulAdd(x, splat(kLog2E), hn::Sub(rounder, rounded));
+  // 2^(r + 1) for |r| <= 1/2. Being above 1, it keeps the product a normal number.
+  Vec power = hn::MulAdd(splat(0x1.5bba14p-9F), r, splat(0x1.3cea88p-6F));
+  power = hn::MulAdd(power, r, splat(0x1.c6b752p-4F));
+  power = hn::MulAdd(power, r, splat(0x1.ebf9bcp-2F));
+  power = hn::MulAdd(power, r, splat(0x1.62e42ap0F));
+  power = hn::MulAdd(power, r, splat(2));
+  return hn::Mul(power, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded))));
+}
+
+// ln(x) for a normal, finite x > 0, within 2 ulp. It is exactly 0 at 1, -inf at 0, NaN for NaN.
+HWY_INLINE Vec log(Vec x) {
+  // x = 2^n m, with m from sqrt(1/2) to sqrt(2).
+  const IntVec bits = hn::BitCast(kInts, x);
+  const IntVec n = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(kInts, 0x3F3504F3)));
+  const Vec m = hn::BitCast(kFloats, hn::Sub(bits, hn::ShiftLeft<23>(n)));
+  // ln(m) = 2 atanh(z), by its series: |z| < 0.172.
+  const Vec z = hn::Div(hn::Sub(m, splat(1)), hn::Add(m, splat(1)));
+  const Vec z2 = hn::Mul(z, z);
+  Vec series = hn::MulAdd(splat(2.0F / 9), z2, splat(2.0F / 7));
+  series = hn::MulAdd(series, z2, splat(2.0F / 5));
+  series = hn::MulAdd(series, z2, splat(2.0F / 3));
+  const Vec log_m = hn::MulAdd(hn::Mul(series, z2), z, hn::Add(z, z));
+  const Vec result = hn::MulAdd(hn::ConvertTo(kFloats, n), splat(0x1.62e43p-1F), log_m);
+  const Vec at_edge = hn::IfThenElse(hn::Eq(x, zero()), splat(-kInfinity), x);
+  return hn::IfThenElse(hn::Gt(x, zero()), result, at_edge);
+}
+
+SOFTLANE_END_ISA

@@ -1,0 +1,11 @@
+// The threads that a call uses when the caller brings none.
+#pragma once
+
+#include "softlane/base.h"
+
+namespace softlane::detail {
+
+// A softlane_parallel_for. The calling thread takes part.
+void run_on_default_pool(softlane_task task, void* task_data, size_t count);
+
+}  // namespace softlane::detail
