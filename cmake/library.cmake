@@ -28,6 +28,10 @@ foreach(isa IN LISTS SOFTLANE_ISAS)
     message(FATAL_ERROR "SOFTLANE_ISAS: '${isa}' is not one of: ${native_isas}")
   endif()
   string(TOUPPER ${isa} ISA)
+  target_compile_definitions(softlane_objects PRIVATE SOFTLANE_HAS_${ISA})
+  if(NOT kernel_sources)
+    continue()
+  endif()
   add_library(softlane_${isa} OBJECT ${kernel_sources})
   target_link_libraries(softlane_${isa} PRIVATE softlane_internal)
   target_include_directories(softlane_${isa} SYSTEM PRIVATE ${SOFTLANE_HIGHWAY_INCLUDE_DIR})
@@ -35,7 +39,6 @@ foreach(isa IN LISTS SOFTLANE_ISAS)
   # GCC's early scheduling pass hoists loads until register tiles spill.
   target_compile_options(softlane_${isa} PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
-  target_compile_definitions(softlane_objects PRIVATE SOFTLANE_HAS_${ISA})
   list(APPEND objects $<TARGET_OBJECTS:softlane_${isa}>)
 endforeach()
 
