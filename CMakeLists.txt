@@ -26,6 +26,9 @@ add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wno-missing-
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
+if(SOFTLANE_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
 if(SOFTLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
