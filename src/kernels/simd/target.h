@@ -19,8 +19,6 @@
 #define SOFTLANE_THIS_ISA SOFTLANE_ISA_SSE4
 #elif defined(SOFTLANE_TARGET_NEON)
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-// NEON is AArch64's baseline. Highway's attribute would add the optional crypto extension.
-#define HWY_DISABLE_ATTR
 #define SOFTLANE_ISA_NAMESPACE neon
 #define SOFTLANE_THIS_ISA SOFTLANE_ISA_NEON
 #elif defined(SOFTLANE_TARGET_PORTABLE)
@@ -38,6 +36,19 @@
 // Highway avoids its emulated vectors on some GCCs for a 16-bit multiply that no kernel uses.
 #define HWY_BROKEN_EMU128 0
 
+#include <hwy/base.h>
+
+#if defined(SOFTLANE_TARGET_NEON)
+// NEON is AArch64's baseline, and Highway's attribute would add the optional crypto extension.
+#undef HWY_PUSH_ATTRIBUTES
+#undef HWY_POP_ATTRIBUTES
+#define HWY_PUSH_ATTRIBUTES(targets)
+#define HWY_POP_ATTRIBUTES
+#define SOFTLANE_LAMBDA __attribute__((always_inline))
+#else
+#define SOFTLANE_LAMBDA HWY_ATTR __attribute__((always_inline))
+#endif
+
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -51,7 +62,6 @@
 #define SOFTLANE_END_ISA \
   }                      \
   HWY_AFTER_NAMESPACE();
-#define SOFTLANE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 // After SOFTLANE_END_ISA: makes the ISA namespace's constant `table` what kernels_for returns.
 #define SOFTLANE_EXPORT_KERNELS(Table, table)                 \
