@@ -26,6 +26,12 @@ add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wno-missing-
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
+if(SOFTLANE_BUILD_CLI OR SOFTLANE_BUILD_TESTS OR SOFTLANE_BUILD_EXAMPLES OR SOFTLANE_BUILD_BENCHMARKS)
+  add_subdirectory(bench/measure)
+endif()
+if(SOFTLANE_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
 if(SOFTLANE_BUILD_CLI)
   add_subdirectory(cli)
 endif()

@@ -1,0 +1,21 @@
+find_package(benchmark QUIET)
+if(NOT benchmark_FOUND)
+  set(BENCHMARK_ENABLE_TESTING OFF)
+  set(BENCHMARK_ENABLE_INSTALL OFF)
+  FetchContent_Declare(benchmark
+    GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.9.1 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(benchmark)
+endif()
+
+add_library(softlane_bench_harness STATIC harness.cpp)
+target_link_libraries(softlane_bench_harness PUBLIC softlane::measure PRIVATE benchmark::benchmark)
+
+# Each NAME_bench.cpp is a program of its own.
+add_custom_target(benchmarks)
+file(GLOB bench_sources CONFIGURE_DEPENDS *_bench.cpp)
+foreach(source IN LISTS bench_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE softlane_bench_harness)
+  add_dependencies(benchmarks ${name})
+endforeach()
