@@ -7,6 +7,13 @@ option(SOFTLANE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SOFTLANE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SOFTLANE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(SOFTLANE_BUILD_PYTHON "Build the Python extension" OFF)
+# A wheel installs its own files only, and must not need hwloc on the user's machine.
+include(CMakeDependentOption)
+cmake_dependent_option(SOFTLANE_USE_HWLOC "Count cores with hwloc, if it is found" ON
+                       "NOT SKBUILD" OFF)
+cmake_dependent_option(SOFTLANE_INSTALL "Install the libraries, headers and command"
+                       ${PROJECT_IS_TOP_LEVEL} "NOT SKBUILD" OFF)
+set(SOFTLANE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -22,6 +29,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # A compiler that fuses multiplies and adds on its own would give other bits than the next one.
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wno-missing-field-initializers)
+if(SOFTLANE_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${SOFTLANE_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${SOFTLANE_SANITIZE})
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
@@ -38,4 +49,7 @@ endif()
 if(SOFTLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(SOFTLANE_INSTALL)
+  include(cmake/install.cmake)
 endif()

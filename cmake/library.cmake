@@ -21,6 +21,19 @@ add_library(softlane_objects OBJECT ${shared_sources})
 target_link_libraries(softlane_objects PRIVATE softlane_internal)
 set(objects $<TARGET_OBJECTS:softlane_objects>)
 
+# What the C++ compiler links by itself, and a C program must be told to.
+set(cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER cxx_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|c\\+\\+abi|m)$")
+list(REMOVE_DUPLICATES cxx_runtime)
+
+set(dependencies Threads::Threads)
+if(SOFTLANE_USE_HWLOC AND SOFTLANE_HWLOC_FOUND)
+  set(hwloc_properties
+    COMPILE_DEFINITIONS SOFTLANE_HAS_HWLOC COMPILE_OPTIONS "-I${SOFTLANE_HWLOC_INCLUDEDIR}")
+  set_source_files_properties(${root}/src/schedule/cores.cpp PROPERTIES ${hwloc_properties})
+  list(APPEND dependencies ${SOFTLANE_HWLOC_LDFLAGS})
+endif()
+
 # No -m flags here: kernels get their instructions from Highway's target attributes, so an inline
 # function that they share with other code is never compiled for a wider ISA.
 foreach(isa IN LISTS SOFTLANE_ISAS)
@@ -29,13 +42,11 @@ foreach(isa IN LISTS SOFTLANE_ISAS)
   endif()
   string(TOUPPER ${isa} ISA)
   target_compile_definitions(softlane_objects PRIVATE SOFTLANE_HAS_${ISA})
-  if(NOT kernel_sources)
-    continue()
-  endif()
   add_library(softlane_${isa} OBJECT ${kernel_sources})
   target_link_libraries(softlane_${isa} PRIVATE softlane_internal)
   target_include_directories(softlane_${isa} SYSTEM PRIVATE ${SOFTLANE_HIGHWAY_INCLUDE_DIR})
-  target_compile_definitions(softlane_${isa} PRIVATE SOFTLANE_TARGET_${ISA})
+  # Renaming Highway's namespace keeps the linker from merging our copy with a host's.
+  target_compile_definitions(softlane_${isa} PRIVATE SOFTLANE_TARGET_${ISA} hwy=softlane_hwy)
   # GCC's early scheduling pass hoists loads until register tiles spill.
   target_compile_options(softlane_${isa} PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
@@ -46,11 +57,15 @@ add_library(softlane_static STATIC ${objects})
 add_library(softlane_shared SHARED ${objects})
 foreach(library softlane_static softlane_shared)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME softlane LINKER_LANGUAGE CXX)
-  target_include_directories(${library} PUBLIC
-    $<BUILD_INTERFACE:${root}/include> $<INSTALL_INTERFACE:include>)
-  target_link_libraries(${library} PRIVATE Threads::Threads)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${root}/include>)
+  target_link_libraries(${library} PRIVATE ${dependencies})
 endforeach()
-set_target_properties(softlane_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+foreach(library IN LISTS cxx_runtime)
+  target_link_libraries(softlane_static INTERFACE $<$<NOT:$<LINK_LANGUAGE:CXX>>:${library}>)
+endforeach()
+set_target_properties(softlane_static PROPERTIES EXPORT_NAME static)
+set_target_properties(softlane_shared PROPERTIES
+  EXPORT_NAME softlane VERSION ${PROJECT_VERSION} SOVERSION 0)
 if(NOT APPLE)
   target_link_options(softlane_shared PRIVATE LINKER:--version-script=${root}/cmake/exports.map)
 endif()

@@ -1,6 +1,11 @@
 find_package(GTest QUIET)
 if(NOT GTest_FOUND)
   set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  # Debian ships the sources too, which serve when its library is for another machine.
+  if(EXISTS /usr/src/googletest/CMakeLists.txt)
+    set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
+  endif()
   FetchContent_Declare(googletest
     GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON)
   FetchContent_MakeAvailable(googletest)
@@ -22,3 +27,6 @@ foreach(source IN LISTS test_sources)
   target_link_libraries(${name} PRIVATE softlane_test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+if(hwloc_properties)
+  set_source_files_properties(topology_test.cpp PROPERTIES ${hwloc_properties})
+endif()

@@ -16,6 +16,8 @@ constexpr double kMinCyclesPerWorker = 60'000;
 }  // namespace
 
 int workers_for(const Execution& execution, double cycles, int64_t tasks) {
+  // A bad SOFTLANE_NUM_THREADS fails at the first call, not at the first large one.
+  if (execution.threads == 0) threads_from_environment();
   const double useful = std::min(cycles / kMinCyclesPerWorker, static_cast<double>(tasks));
   if (useful < 2) return 1;
   const int threads = execution.threads > 0 ? execution.threads : default_threads();

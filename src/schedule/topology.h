@@ -1,11 +1,15 @@
-// The machine as the scheduler sees it. These may change a schedule, never a result.
+// The machine as the scheduler sees it. These may change a schedule, never a result. Each is read
+// once per process, so that a workspace query and its call agree.
 #pragma once
 
 #include <cstdint>
 
 namespace softlane::detail {
 
-// Throws if SOFTLANE_NUM_THREADS is not a valid count.
+// SOFTLANE_NUM_THREADS, or 0 if it is unset. Throws if it is not a valid count.
+int threads_from_environment();
+
+// That, else the physical cores that the affinity mask and the CPU quota allow.
 int default_threads();
 
 // One core's share, in bytes.
@@ -13,6 +17,10 @@ struct CacheSizes {
   int64_t l1;
   int64_t l2;
 };
+// Never allocates.
 CacheSizes cache_sizes();
+
+// One core's share of the first CPU's data cache, or 0 if unknown. `root` holds sys/.
+int64_t cache_size_by_sysfs(int level, const char* root = "");
 
 }  // namespace softlane::detail

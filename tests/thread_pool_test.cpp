@@ -1,0 +1,201 @@
+#include "schedule/thread_pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <ctime>
+#include <thread>
+#include <vector>
+
+#include "platform/process.h"
+
+namespace softlane::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class Task>
+void run(size_t count, Task task) {
+  detail::run_on_default_pool([](void* data, size_t index) { (*static_cast<Task*>(data))(index); },
+                              &task, count);
+}
+
+// The counts are not atomic, so ThreadSanitizer sees whether a task's writes reach the caller.
+bool runs_each_task_once(size_t count) {
+  std::vector<int> runs(count);
+  run(count, [&](size_t index) { ++runs[index]; });
+  return std::ranges::all_of(runs, [](int times) { return times == 1; });
+}
+
+template <class Condition>
+bool eventually(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  while (!condition() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(200us);
+  }
+  return condition();
+}
+
+// Each task waits for all the others, so each has a thread of its own when it calls `then`.
+template <class Then>
+bool runs_side_by_side(size_t count, const Then& then) {
+  std::atomic<size_t> arrived{0};
+  std::atomic<size_t> met{0};
+  run(count, [&](size_t index) {
+    ++arrived;
+    if (eventually([&] { return arrived == count; })) ++met;
+    then(index);
+  });
+  return met == count;
+}
+
+bool runs_side_by_side(size_t count) {
+  return runs_side_by_side(count, [](size_t) {});
+}
+
+TEST(ThreadPool, RunsEachTaskOnce) {
+  for (const size_t count : {0, 1, 2, 3, 7, 2}) {
+    for (int call = 0; call < 300; ++call) ASSERT_TRUE(runs_each_task_once(count));
+  }
+}
+
+TEST(ThreadPool, StartsOnlyTheThreadsThatCallsAskFor) {
+  EXPECT_TRUE(passes_in_child([] {
+    const int64_t before = process_threads();
+    EXPECT_TRUE(runs_each_task_once(1));
+    EXPECT_EQ(process_threads(), before);
+    for (const size_t count : {3, 2, 3}) {
+      EXPECT_TRUE(runs_side_by_side(count));
+      EXPECT_EQ(pool_threads(), 2);
+    }
+  }));
+}
+
+TEST(ThreadPool, LosesNoWakeUpAroundTheEndOfTheSpin) {
+  for (int pause = 0; pause < 300; pause += 3) {
+    std::this_thread::sleep_for(std::chrono::microseconds(pause));
+    ASSERT_TRUE(runs_side_by_side(3));
+  }
+}
+
+TEST(ThreadPool, SleepsWhenIdleAndWhileWaiting) {
+  const auto cpu_seconds = [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; };
+  double start = 0;
+  ASSERT_TRUE(runs_side_by_side(4, [&](size_t index) {
+    if (index != 1) return;
+    start = cpu_seconds();
+    std::this_thread::sleep_for(200ms);
+  }));
+  std::this_thread::sleep_for(200ms);
+  EXPECT_LT(cpu_seconds() - start, 0.03);
+}
+
+TEST(ThreadPool, TakesMoreCallersThanItHasJobs) {
+  constexpr size_t kCallers = 40;
+  std::atomic<size_t> inside{0};
+  std::vector<std::jthread> callers;
+  callers.reserve(kCallers);
+  for (size_t caller = 0; caller < kCallers; ++caller) {
+    callers.emplace_back([&, caller] {
+      run(2, [&](size_t index) {
+        if (index != 0) return;
+        ++inside;
+        EXPECT_TRUE(eventually([&] { return inside == kCallers; }));
+      });
+      for (int call = 0; call < 100; ++call) EXPECT_TRUE(runs_each_task_once(2 + caller % 4));
+    });
+  }
+}
+
+TEST(ThreadPool, HelperJoinsACallThatBeganWhileItWasBusy) {
+  EXPECT_TRUE(passes_in_child([] {
+    std::atomic<bool> busy{false};
+    std::atomic<int> second_tasks{0};
+    const std::jthread first([&] {
+      EXPECT_TRUE(runs_side_by_side(2, [&](size_t) {
+        busy = true;
+        eventually([&] { return second_tasks != 0; });
+      }));
+    });
+    eventually([&] { return busy.load(); });
+    run(2, [&](size_t) {
+      ++second_tasks;
+      EXPECT_TRUE(eventually([&] { return second_tasks == 2; }));
+    });
+    EXPECT_EQ(pool_threads(), 1);
+  }));
+}
+
+TEST(ThreadPool, WorksAfterAForkWhileAnotherThreadIsCalling) {
+  std::atomic<int> calls{0};
+  const std::jthread caller([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++calls) run(3, [](size_t) {});
+  });
+  for (int fork = 0; fork < 20; ++fork) {
+    const int earlier = calls;
+    ASSERT_TRUE(eventually([&] { return calls > earlier; }));
+    ASSERT_TRUE(passes_in_child([] { EXPECT_TRUE(runs_side_by_side(3)); }));
+  }
+  EXPECT_TRUE(runs_side_by_side(3));
+}
+
+TEST(ThreadPool, DoesWithoutThreadsThatCannotStart) {
+  EXPECT_TRUE(passes_in_child([] {
+    pthread_attr_t usual;
+    pthread_attr_t impossible;
+    pthread_getattr_default_np(&usual);
+    pthread_attr_init(&impossible);
+    pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+    ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+    const int64_t before = process_threads();
+    EXPECT_TRUE(runs_each_task_once(4));
+    EXPECT_EQ(process_threads(), before);
+    pthread_setattr_default_np(&usual);
+    EXPECT_TRUE(runs_side_by_side(4));
+  }));
+}
+
+TEST(ThreadPool, HelpersTakeNoSignalsAndNoPinningFromTheirStarter) {
+  EXPECT_TRUE(passes_in_child([] {
+    cpu_set_t of_process;
+    ASSERT_EQ(sched_getaffinity(0, sizeof of_process, &of_process), 0);
+    const std::jthread pinned([&] {
+      cpu_set_t one{};
+      CPU_SET(sched_getcpu(), &one);
+      ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+      EXPECT_TRUE(runs_side_by_side(2, [&](size_t index) {
+        cpu_set_t cpus;
+        sigset_t blocked;
+        sched_getaffinity(0, sizeof cpus, &cpus);
+        pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+        EXPECT_TRUE(CPU_EQUAL(&cpus, index == 0 ? &one : &of_process));
+        EXPECT_EQ(sigismember(&blocked, SIGINT), index == 0 ? 0 : 1);
+      }));
+    });
+  }));
+}
+
+TEST(ThreadPool, ExitsWhileAnotherThreadIsCalling) {
+  const auto call_until_exit = [] {
+    static std::atomic<bool> calling{false};
+    std::thread([] {
+      for (;; calling = true) run(3, [](size_t) {});
+    }).detach();
+    EXPECT_TRUE(eventually([] { return calling.load(); }));
+  };
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    EXPECT_TRUE(passes_in_child(call_until_exit, Exit::kWithDestructors));
+  }
+}
+
+// The low priority puts this after the pool's own destructor.
+[[gnu::destructor(101)]] void call_after_the_pool_has_stopped() {
+  if (!runs_each_task_once(3)) _exit(2);
+}
+
+}  // namespace
+}  // namespace softlane::test
