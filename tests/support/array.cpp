@@ -6,8 +6,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
+#include "api/check_tensor.h"
 #include "common/element.h"
 
 namespace softlane::test {
@@ -93,6 +95,19 @@ Array Array::normal(const Shape& shape, uint64_t seed, softlane_dtype dtype, dou
   return generate(shape, draw, dtype);
 }
 
+Array Array::spread(const Shape& shape, const Shape& strides, softlane_dtype dtype) {
+  int64_t elements = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) elements += (shape[axis] - 1) * strides[axis];
+  const int64_t bytes = elements * detail::element_size(dtype);
+  void* map = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (map == MAP_FAILED) throw std::bad_alloc();
+  Array array;
+  array.memory_.reset(map, [bytes](void* start) { munmap(start, bytes); });
+  array.tensor_ = view(map, dtype, shape, strides);
+  return array;
+}
+
 int64_t Array::size() const { return detail::element_count(tensor_); }
 
 int64_t Array::offset(const Shape& index) const {
@@ -141,6 +156,52 @@ Array Array::reversed(int axis) const {
   turned.tensor_.data = detail::address(tensor_, (tensor_.shape[axis] - 1) * tensor_.strides[axis]);
   turned.tensor_.strides[axis] *= -1;
   return turned;
+}
+
+Array Array::select(int axis, int64_t index) const {
+  Array part = slice(axis, index, index + 1);
+  Tensor& tensor = part.tensor_;
+  std::shift_left(tensor.shape + axis, tensor.shape + tensor.rank, 1);
+  std::shift_left(tensor.strides + axis, tensor.strides + tensor.rank, 1);
+  --tensor.rank;
+  return part;
+}
+
+Array Array::broadcast(const Shape& shape) const {
+  Array repeated = *this;
+  if (present()) repeated.tensor_ = detail::broadcast_to("array", tensor_, shape);
+  return repeated;
+}
+
+Array Array::scattered(Random& random) const {
+  if (!present() || size() == 0) return *this;
+  const int rank = tensor_.rank;
+  // Most real layouts keep the last axis contiguous, and the fast paths are there.
+  const int loose = random.one_in(3) ? rank : std::max(rank - 1, 0);
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  random.shuffle(std::span(order).first(loose));
+  Shape room(rank);
+  const int64_t spaced = random.between(0, 2 * int64_t{loose});
+  const auto step = [&](int place) { return place < loose && place == spaced ? 2 : 1; };
+  for (int place = 0; place < rank; ++place) {
+    const int64_t length = size(order[place]);
+    room[place] = length * step(place) + (length > 4 && random.one_in(2) ? 3 : 0);
+  }
+  Array array(room, dtype(), random.one_in(2) ? Guard::kAfter : Guard::kBefore);
+  for (int place = 0; place < rank; ++place) {
+    const int64_t used = (size(order[place]) - 1) * step(place) + 1;
+    const int64_t first = random.one_in(2) ? 0 : room[place] - used;
+    array = array.slice(place, first, first + used, step(place));
+    if (place < loose && random.one_in(5)) array = array.reversed(place);
+  }
+  const Tensor placed = array.tensor_;
+  for (int place = 0; place < rank; ++place) {
+    array.tensor_.shape[order[place]] = placed.shape[place];
+    array.tensor_.strides[order[place]] = placed.strides[place];
+  }
+  array.assign(values());
+  return array;
 }
 
 Array Array::copy(softlane_dtype dtype, Guard guard) const {

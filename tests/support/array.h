@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "softlane/softlane.hpp"
+#include "support/random.h"
 
 namespace softlane::test {
 
@@ -33,8 +34,12 @@ class Array {
   // Nearly normal, and made from integers, so that a seed gives the same bits on every platform.
   static Array normal(const Shape& shape, uint64_t seed, softlane_dtype dtype = SOFTLANE_F32,
                       double deviation = 1);
+  // Zeros, with any positive strides. Only the pages that are touched take memory.
+  static Array spread(const Shape& shape, const Shape& strides, softlane_dtype dtype);
 
   operator Tensor() const { return tensor_; }
+  [[nodiscard]] bool present() const { return dtype() != SOFTLANE_NONE; }
+  [[nodiscard]] int64_t size(int axis) const { return tensor_.shape[axis]; }
   [[nodiscard]] Shape shape() const { return {tensor_.shape, tensor_.shape + tensor_.rank}; }
   [[nodiscard]] softlane_dtype dtype() const { return tensor_.dtype; }
   [[nodiscard]] int64_t size() const;
@@ -49,6 +54,12 @@ class Array {
   [[nodiscard]] Array slice(int axis, int64_t begin, int64_t end, int64_t step = 1) const;
   [[nodiscard]] Array transposed(int axis, int other) const;
   [[nodiscard]] Array reversed(int axis) const;
+  // Without `axis`, which is fixed at `index`.
+  [[nodiscard]] Array select(int axis, int64_t index) const;
+  // By NumPy's rule, with strides of 0. An absent array stays absent.
+  [[nodiscard]] Array broadcast(const Shape& shape) const;
+  // The same values in new memory, with a random order of axes, gaps, directions and guard page.
+  [[nodiscard]] Array scattered(Random& random) const;
   // The same values in new row-major memory.
   [[nodiscard]] Array copy(softlane_dtype dtype, Guard guard = Guard::kAfter) const;
   [[nodiscard]] Array copy() const { return copy(dtype()); }
