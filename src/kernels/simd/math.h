@@ -41,6 +41,23 @@ HWY_INLINE Vec exp(Vec x) {
   return hn::Mul(power, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded))));
 }
 
+// tanh(x), within 3 ulp. It comes from e^(-2|x|) - 1, which unlike e^(-2|x|) stays accurate near 0.
+HWY_INLINE Vec tanh(Vec x) {
+  const Vec rounder = splat(0x1.8p23F + 127);
+  const Vec power = at_least(hn::Mul(hn::Abs(x), splat(-2 * kLog2E)), splat(-32));
+  const Vec rounded = hn::Add(power, rounder);
+  const Vec r = hn::Add(power, hn::Sub(rounder, rounded));
+  const Vec whole = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
+  // (2^r - 1) / r for |r| <= 1/2.
+  Vec slope = hn::MulAdd(splat(0x1.4308fap-13F), r, splat(0x1.5f07b4p-10F));
+  slope = hn::MulAdd(slope, r, splat(0x1.3b2bap-7F));
+  slope = hn::MulAdd(slope, r, splat(0x1.c6af6ep-5F));
+  slope = hn::MulAdd(slope, r, splat(0x1.ebfbdep-3F));
+  slope = hn::MulAdd(slope, r, splat(0x1.62e43p-1F));
+  const Vec less_one = hn::MulAdd(hn::Mul(slope, r), whole, hn::Sub(whole, splat(1)));
+  return hn::CopySign(hn::Div(less_one, hn::Add(less_one, splat(2))), x);
+}
+
 // ln(x) for a normal, finite x > 0, within 2 ulp. It is exactly 0 at 1, -inf at 0, NaN for NaN.
 HWY_INLINE Vec log(Vec x) {
   // x = 2^n m, with m from sqrt(1/2) to sqrt(2).

@@ -1,0 +1,55 @@
+// The entry points of forward attention.
+#include "api/attention.h"
+
+#include "api/entry.h"
+#include "reference/attention.h"
+#include "schedule/attention.h"
+
+namespace softlane::detail {
+namespace {
+
+bool writes_nothing(const AttentionProblem& problem) {
+  const auto is_empty = [](const Tensor& output) {
+    return !present(output) || element_count(output) == 0;
+  };
+  return is_empty(problem.out) && is_empty(problem.lse) && is_empty(problem.weights);
+}
+
+}  // namespace
+
+size_t attention_workspace_size(const AttentionProblem& problem, const Execution& execution) {
+  if (writes_nothing(problem) || execution.isa == SOFTLANE_ISA_REFERENCE) return 0;
+  return workspace_size_for(attention_workspace_bytes(problem, execution));
+}
+
+void attend(const AttentionProblem& problem, const Execution& execution) {
+  if (writes_nothing(problem)) return;
+  if (execution.isa == SOFTLANE_ISA_REFERENCE) {
+    reference::attention(problem);
+  } else {
+    run_attention(problem, execution);
+  }
+}
+
+}  // namespace softlane::detail
+
+using namespace softlane::detail;
+
+softlane_status softlane_attention(const softlane_attention_args* args,
+                                   const softlane_context* context) {
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const AttentionProblem problem = describe_attention(read_struct("args", args), execution);
+    check_attention_data(problem, execution);
+    attend(problem, execution);
+  });
+}
+
+softlane_status softlane_attention_workspace_size(const softlane_attention_args* args,
+                                                  const softlane_context* context, size_t* bytes) {
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const AttentionProblem problem = describe_attention(read_struct("args", args), execution);
+    require_pointer("bytes", bytes) = attention_workspace_size(problem, execution);
+  });
+}

@@ -1,0 +1,212 @@
+// The panel for many rows (prefill): one query in each lane, so the products are K Q^T and V^T P^T.
+// K and V are read by broadcast, which takes any head size without a tail, and the softmax runs
+// down the keys with no step across lanes.
+#pragma once
+
+#include "kernels/attention/prefetch.h"
+#include "kernels/attention/scratch.h"
+#include "kernels/simd/tile.h"
+#include "kernels/simd/transpose.h"
+
+SOFTLANE_BEGIN_ISA
+
+// c = a b, or with `rescale` c = c * rescale + a b. The rows of b and c are panels' vectors.
+struct PanelProduct {
+  const float* a;
+  int64_t a_stride;
+  int64_t rows;
+  int64_t depth;
+  const float* b;
+  float* c;
+  const float* rescale;
+};
+
+// For the values, a is V transposed; for the scores it is K.
+template <bool values, int rows, int vectors>
+HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row) {
+  Tile<rows, vectors> tile;
+  tile.clear();
+  const int64_t a_row = values ? 1 : product.a_stride;
+  const int64_t a_step = values ? product.a_stride : 1;
+  tile.add_product(product.a + row * a_row, a_row, a_step, product.b, kPanelRows, product.depth);
+  tile.for_each([&](Vec sum, int r, int vector) SOFTLANE_LAMBDA {
+    float* c = product.c + (row + r) * kPanelRows + vector * kLanes;
+    store(values ? hn::MulAdd(load(c), load(product.rescale + vector * kLanes), sum) : sum, c);
+  });
+}
+
+constexpr int tile_rows(int vectors) { return std::min(8, kRegisters * 3 / 4 / vectors); }
+
+template <bool values, int vectors>
+HWY_NOINLINE void multiply_panel(const PanelProduct product, Prefetcher& prefetcher) {
+  constexpr int kRows = tile_rows(vectors);
+  int64_t row = 0;
+  for (; row + kRows <= product.rows; row += kRows) {
+    prefetcher.step();
+    multiply_tile<values, kRows, vectors>(product, row);
+  }
+  if (kRows > 4 && row + 4 <= product.rows) {
+    multiply_tile<values, 4, vectors>(product, std::exchange(row, row + 4));
+  }
+  if (row + 2 <= product.rows)
+    multiply_tile<values, 2, vectors>(product, std::exchange(row, row + 2));
+  if (row < product.rows) multiply_tile<values, 1, vectors>(product, row);
+}
+
+class QueryLanes : public PanelState {
+ public:
+  static constexpr int kKeyStep = 4;
+
+  // How many of the rows left the next panel takes. Two panels of 2 vectors beat 3 and 1.
+  static int rows_to_take(int left) {
+    return ceil_div(left, kLanes) == kPanelVectors + 1 ? 2 * kLanes : std::min(left, kPanelRows);
+  }
+  static int64_t prefetch_steps(const AttentionProblem& problem, int /*rows*/) {
+    return (kBlockKeys + problem.value_dim) / tile_rows(kPanelVectors);
+  }
+
+  void load_queries(const AttentionProblem& problem, const Scratch& scratch, int panel) {
+    const int64_t width = round_up(problem.dim, 4);
+    queries = scratch.queries + panel * kPanelRows * width;
+    outputs = scratch.outputs + panel * kPanelRows * scratch.value_width;
+    const Tensor& q = problem.q;
+    const float* starts[kPanelRows];
+    rows.locate(q, starts);
+    if (q.dtype != SOFTLANE_F32 || q.strides[3] != 1 || problem.dim < 4) {
+      for (int row = 0; row < rows.count(); ++row) {
+        float* copy = scratch.key_copy + row * width;
+        read_floats(starts[row], q.dtype, q.strides[3], copy, problem.dim);
+        starts[row] = copy;
+      }
+    }
+    std::fill(starts + rows.count(), starts + kPanelRows, starts[0]);
+    const Vec scale = splat(static_cast<float>(problem.scale));
+    for_each_quad(problem.dim, [&](int row, int64_t i) SOFTLANE_LAMBDA {
+      Vec columns[4];
+      load_columns([&](int lane) { return starts[row + lane] + i; }, columns);
+      for (int c = 0; c < 4; ++c)
+        store(hn::Mul(columns[c], scale), queries + (i + c) * kPanelRows + row);
+    });
+  }
+
+  void reset(const Scratch& scratch) { PanelState::reset(kPanelRows * scratch.value_width); }
+
+  [[nodiscard]] float* score_at(int row, int key) const { return scores + key * kPanelRows + row; }
+  [[nodiscard]] float& output_at(int row, int64_t i, const Scratch& /*scratch*/) const {
+    return outputs[i * kPanelRows + row];
+  }
+
+  // The vector that lines up with the scores at (row, key), from an array with an element for each
+  // row, or for each key.
+  template <class D, class T>
+  static HWY_INLINE hn::Vec<D> of_rows(D d, const T* values, int row) {
+    return hn::LoadU(d, values + row);
+  }
+  template <class D, class T>
+  static HWY_INLINE hn::Vec<D> of_keys(D d, const T* values, int key) {
+    return hn::Set(d, values[key]);
+  }
+
+  // Replaces each vector of scores by change(scores, row, key).
+  template <class Change>
+  HWY_INLINE void transform(KeyRange range, const Change& change) const {
+    const int count = rows.count();
+    float* const first = scores;
+    for (int row = 0; row < count; row += kLanes) {
+      for (int key = range.begin; key < range.end; ++key) {
+        float* at = first + key * kPanelRows + row;
+        store(change(load(at), row, key), at);
+      }
+    }
+  }
+
+  // `bias` has kBlockKeys floats for each row.
+  void add_bias(KeyRange range, const float* bias) const {
+    for (int row = 0; row < rows.count(); row += kLanes) {
+      for (int key = range.begin; key < range.end; key += 4) {
+        Vec columns[4];
+        load_columns([&](int lane) { return bias + (row + lane) * kBlockKeys + key; }, columns);
+        for (int c = 0; c < 4; ++c) {
+          store(hn::Add(load(score_at(row, key + c)), columns[c]), score_at(row, key + c));
+        }
+      }
+    }
+  }
+
+  void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,
+             Prefetcher& prefetcher) const {
+    const StoredBlock::Matrix k = keys.matrix(range.begin, panels);
+    multiply<false>(
+        {k.data, k.stride, range.count(), keys.width(), queries, score_at(0, range.begin), nullptr},
+        prefetcher);
+  }
+
+  // Turns scores into exp(score - max). Key j goes to sum j % 4, as in every layout.
+  HWY_NOINLINE void softmax(KeyRange range) {
+    for (int row = 0; row < rows.count(); row += kLanes) {
+      float* const begin = score_at(row, range.begin);
+      float* const end = score_at(row, range.end);
+      Vec tops[4] = {splat(kLowest), splat(kLowest), splat(kLowest), splat(kLowest)};
+      for (const float* at = begin; at != end; at += 4 * kPanelRows) {
+        for (int i = 0; i < 4; ++i) tops[i] = hn::Max(tops[i], load(at + i * kPanelRows));
+      }
+      const Vec top = raise_max(row, hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3])));
+      Vec sums[4] = {zero(), zero(), zero(), zero()};
+      for (float* at = begin; at != end; at += 4 * kPanelRows) {
+        SOFTLANE_UNROLLED
+        for (int i = 0; i < 4; ++i) {
+          const Vec weight = exp(hn::Sub(load(at + i * kPanelRows), top));
+          store(weight, at + i * kPanelRows);
+          sums[i] = hn::Add(sums[i], weight);
+        }
+      }
+      add_to_sum(row, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+    }
+  }
+
+  void add_values(StoredBlock& values, KeyRange range, int panels, const Scratch& /*scratch*/,
+                  Prefetcher& prefetcher) const {
+    const StoredBlock::Matrix v = values.matrix(range.begin, panels);
+    multiply<true>({v.data, v.stride, values.width(), range.count(), score_at(0, range.begin),
+                    outputs, rescale},
+                   prefetcher);
+  }
+
+  // Writes `width` outputs of each row, kLanes or more, times its factor. `starts` has room for a
+  // whole panel.
+  void export_rows(const float* factors, float** starts, int64_t width,
+                   const Scratch& scratch) const {
+    std::fill(starts + rows.count(), starts + kPanelRows, scratch.row);
+    for_each_quad(width, [&](int row, int64_t i) SOFTLANE_LAMBDA {
+      Vec columns[4];
+      for (int c = 0; c < 4; ++c) {
+        columns[c] = scale_output(load(outputs + (i + c) * kPanelRows + row), load(factors + row));
+      }
+      store_columns(columns, [&](int lane) { return starts[row + lane] + i; });
+    });
+  }
+
+ private:
+  // Calls visit(row, i) for each vector of rows and each four of `width` columns. The last four
+  // overlap those before, to end at the width.
+  template <class Visit>
+  HWY_INLINE void for_each_quad(int64_t width, const Visit& visit) const {
+    const int64_t last = std::max<int64_t>(width - 4, 0);
+    for (int row = 0; row < rows.count(); row += kLanes) {
+      for (int64_t i = 0; i < width; i += 4) visit(row, std::min(i, last));
+    }
+  }
+
+  template <bool values>
+  void multiply(const PanelProduct& product, Prefetcher& prefetcher) const {
+    if (rows.count() > 2 * kLanes) {
+      multiply_panel<values, 3>(product, prefetcher);
+    } else if (rows.count() > kLanes) {
+      multiply_panel<values, 2>(product, prefetcher);
+    } else {
+      multiply_panel<values, 1>(product, prefetcher);
+    }
+  }
+};
+
+SOFTLANE_END_ISA

@@ -1,0 +1,167 @@
+// One block of K or of V as the caller stores it: any type, strides and paging. It is read in place
+// where the layout allows, and otherwise copied once, as f32, for all of a task's panels.
+#pragma once
+
+#include "kernels/attention/visibility.h"
+
+SOFTLANE_BEGIN_ISA
+
+// Calls visit(run, first, count) for each evenly spaced run of `range`, with `first` in the block.
+template <class Visit>
+HWY_INLINE void for_each_run(const AttentionProblem& problem, const AttentionTask& task,
+                             const Tensor& store, int64_t block, KeyRange range,
+                             const Visit& visit) {
+  const int64_t kv_head = task.first_head / problem.group();
+  for (int key = range.begin; key < range.end;) {
+    const KeyRun run = problem.locate(store, task.sequence, kv_head, block + key);
+    const auto count = static_cast<int>(std::min<int64_t>(run.keys, range.end - key));
+    visit(run.data, key, count);
+    key += count;
+  }
+}
+
+// Sets rows[key] for each key in `range`, and returns whether they are evenly spaced.
+inline bool locate_keys(const AttentionProblem& problem, const AttentionTask& task,
+                        const Tensor& store, int64_t block, KeyRange range,
+                        const std::byte** rows) {
+  const int64_t step = store.strides[2] * element_size(store.dtype);
+  int runs = 0;
+  for_each_run(problem, task, store, block, range, [&](const std::byte* run, int first, int count) {
+    for (int i = 0; i < count; ++i) rows[first + i] = run + i * step;
+    ++runs;
+  });
+  return runs == 1;
+}
+
+class StoredBlock {
+ public:
+  // Floats from one copied row to the next. The extra line spreads rows over the cache's sets.
+  static constexpr int64_t copy_stride(int64_t width) {
+    const int64_t lines = ceil_div(width, kWidestLanes);
+    return (lines | 1) * kWidestLanes;
+  }
+
+  StoredBlock(const Tensor& store, const Tensor& scale, float* copy)
+      : store_(store), scale_(scale), copy_(copy) {}
+
+  void open(const AttentionProblem& problem, const AttentionTask& task, int64_t block,
+            KeyRange range) {
+    range_ = range;
+    copied_ = false;
+    checked_ = non_finite_ = 0;
+    evenly_spaced_ = locate_keys(problem, task, store_, block, range, stored_);
+    // Lanes past the range read a real key's row, and are hidden afterwards.
+    std::fill(stored_, stored_ + range.begin, stored_[range.begin]);
+    std::fill(stored_ + range.end, stored_ + kBlockKeys, stored_[range.begin]);
+    if (!present(scale_)) return;
+    for_each_run(problem, task, scale_, block, range,
+                 [&](const std::byte* run, int first, int count) SOFTLANE_LAMBDA {
+                   read_floats(run, scale_.dtype, scale_.strides[2], scales_ + first, count);
+                 });
+  }
+
+  [[nodiscard]] int64_t width() const { return store_.shape[3]; }
+  // The scale of each key, or null if there are none. Rows below are not multiplied by it.
+  [[nodiscard]] const float* scales() const { return present(scale_) ? scales_ : nullptr; }
+
+  // Each key's row of `dtype`. Its elements are adjacent, and whole vectors of `step` can be read.
+  struct Scattered {
+    const std::byte* const* rows;
+    DType dtype;
+  };
+  Scattered scattered(int step) {
+    if (!copied_ && store_.strides[3] == 1 && width() % step == 0) return {stored_, store_.dtype};
+    copy();
+    for (int key = 0; key < kBlockKeys; ++key) {
+      const int in_range = std::clamp(key, range_.begin, range_.end - 1);
+      copied_rows_[key] = reinterpret_cast<const std::byte*>(copied_row(in_range));
+    }
+    return {copied_rows_, SOFTLANE_F32};
+  }
+
+  // The rows from `key` on, as an f32 matrix, for `readers` panels.
+  struct Matrix {
+    const float* data;
+    int64_t stride;
+  };
+  Matrix matrix(int key, int readers) {
+    // Rows a multiple of 1 KiB apart crowd into a few cache sets, which a copy soon pays for.
+    const bool crowded = store_.strides[2] % 256 == 0 && readers > 2;
+    if (!copied_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && evenly_spaced_ &&
+        !crowded) {
+      return {reinterpret_cast<const float*>(stored_[key]), store_.strides[2]};
+    }
+    copy();
+    return {copied_row(key), copy_stride(width())};
+  }
+
+  // A weight of 0 does not hide an infinity or a NaN. So those in the rows of `keys` are replaced
+  // by 0, in a copy. Returns all keys that this has happened to; read_stored has their true rows.
+  KeyBits set_aside_non_finite(KeyBits keys) {
+    if (store_.dtype == SOFTLANE_I8) return 0;
+    keys &= ~checked_;
+    checked_ |= keys;
+    for (; keys != 0; keys &= keys - 1) {
+      const int key = std::countr_zero(keys);
+      if (is_finite(key)) continue;
+      copy();
+      non_finite_ |= KeyBits{1} << key;
+      for (float* at = copied_row(key); at < copied_row(key) + width(); at += kLanes) {
+        store(hn::IfThenElseZero(hn::Lt(hn::Abs(load(at)), splat(kInfinity)), load(at)), at);
+      }
+    }
+    return non_finite_;
+  }
+
+  void read_stored(int key, float* row) const {
+    read_floats(stored_[key], store_.dtype, store_.strides[3], row, width());
+  }
+
+ private:
+  [[nodiscard]] float* copied_row(int key) const { return copy_ + key * copy_stride(width()); }
+
+  void copy() {
+    if (copied_ || width() == 0) return;
+    copied_ = true;
+    with_storage_type(store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      const int64_t count = width();
+      const int64_t stride = store_.strides[3];
+      for (int key = range_.begin; key < range_.end; ++key) {
+        float* row = copied_row(key);
+        if (count % kLanes != 0) store(zero(), row + count / kLanes * kLanes);
+        convert(reinterpret_cast<const T*>(stored_[key]), stride, row, 1, count);
+      }
+    });
+  }
+
+  bool is_finite(int key) {
+    const auto check = [&]<class T>(const T* row, int64_t count) SOFTLANE_LAMBDA {
+      // x - x is +0 for every finite x, and NaN for the others.
+      Vec flaws = zero();
+      for (int64_t i = 0; i < count; i += kLanes) {
+        const Vec x = load(row + std::min(i, count - kLanes));
+        flaws = hn::Or(flaws, hn::Sub(x, x));
+      }
+      return hn::AllTrue(kFloats, hn::Eq(flaws, zero()));
+    };
+    if (store_.strides[3] != 1 || width() < kLanes) copy();
+    if (copied_ || width() == 0) return check(copied_row(key), round_up(width(), kLanes));
+    return with_float_type(store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      return check(reinterpret_cast<const T*>(stored_[key]), width());
+    });
+  }
+
+  const Tensor& store_;
+  const Tensor& scale_;
+  float* copy_;
+  KeyRange range_;
+  bool evenly_spaced_;
+  bool copied_;
+  KeyBits checked_;
+  KeyBits non_finite_;
+  const std::byte* stored_[kBlockKeys];
+  const std::byte* copied_rows_[kBlockKeys];
+  float scales_[kBlockKeys] = {};
+};
+
+SOFTLANE_END_ISA
