@@ -1,0 +1,169 @@
+"""The multi-head attention layer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from softlane import _core, _layouts
+from softlane._kv_cache import KVCache
+from softlane._types import Array, AttentionOptions, Causal, DType, RopeOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class MultiHeadAttention:
+    """Projections, attention and the output projection. It keeps a packed copy of the weights.
+
+    Weights apply as x @ w: w_q is [width, heads * head_dim], w_k [memory_width, kv_heads *
+    head_dim], w_v [memory_width, kv_heads * value_dim], and w_o [heads * value_dim, out_width] or
+    None for no output projection. Each bias has one element per column of its weight.
+    """
+
+    def __init__(
+        self,
+        w_q: Array,
+        w_k: Array,
+        w_v: Array,
+        w_o: Array | None,
+        heads: int,
+        b_q: Array | None = None,
+        b_k: Array | None = None,
+        b_v: Array | None = None,
+        b_o: Array | None = None,
+        *,
+        threads: int | None = None,
+        isa: str | None = None,
+    ) -> None:
+        weights, biases = (w_q, w_k, w_v, w_o), (b_q, b_k, b_v, b_o)
+        self._layer = _core.layer_create(weights, biases, heads, threads, isa)
+
+    @classmethod
+    def from_torch(cls, source: Any, heads: int | None = None) -> MultiHeadAttention:
+        """Load a `torch.nn.MultiheadAttention`, or its state dict with `heads`.
+
+        The layer always takes the batch first, and its boolean masks are True where visible.
+        """
+        return cls(**_layouts.torch_arguments(source, heads))
+
+    @classmethod
+    def from_bert(
+        cls, source: Any, heads: int | None = None, *, prefix: str = ""
+    ) -> MultiHeadAttention:
+        """Load BERT's `self.query`, `self.key`, `self.value` and `output.dense`.
+
+        `source` is a module or a mapping of names to arrays, and `prefix` is the attention block's
+        name in it, such as "encoder.layer.0.attention". The residual and LayerNorm are left out.
+        """
+        return cls(**_layouts.bert_arguments(source, heads, prefix))
+
+    @classmethod
+    def from_gpt2(
+        cls, source: Any, heads: int | None = None, *, prefix: str = ""
+    ) -> MultiHeadAttention:
+        """Load GPT-2's `c_attn` and `c_proj`. Call the layer with `causal=True`.
+
+        `source` is a module or a mapping of names to arrays, and `prefix` is the attention block's
+        name in it, such as "h.0.attn".
+        """
+        return cls(**_layouts.gpt2_arguments(source, heads, prefix))
+
+    def __call__(
+        self,
+        x: Array,
+        memory: Array | None = None,
+        causal: Causal = False,
+        mask: Array | None = None,
+        *,
+        rope: bool | RopeOptions = False,
+        cache: KVCache | None = None,
+        return_weights: bool = False,
+        return_lse: bool = False,
+        out: Array | None = None,
+        threads: int | None = None,
+        isa: str | None = None,
+        **options: Unpack[AttentionOptions],
+    ) -> Array:
+        """Return the layer's output, [..., n, out_width], with extras as `attention` does.
+
+        Args:
+            x: [..., n, width].
+            memory: The keys' and values' source, [..., m, memory_width]; by default x.
+            causal: As for `attention`.
+            mask: Broadcasts to [..., heads, n, m].
+            rope: True, or a dict of `softlane.rope`'s keywords, rotates the queries and keys.
+            cache: For one sequence: takes in the new keys and values, and is attended to.
+            return_weights: Also return the weights, [..., heads, n, m].
+            return_lse: Also return the log-sum-exp, [..., heads, n].
+            out: Takes the result.
+            threads: The most threads to use.
+            isa: The instruction set, or "reference".
+            **options: Further keywords of `attention`.
+        """
+        if cache is not None and not isinstance(cache, KVCache):
+            raise TypeError(f"cache: must be a KVCache, but is a {type(cache).__name__}")
+        return _core.layer_forward(
+            self._layer,
+            x,
+            memory,
+            {"mask": mask, "causal": causal, **options},
+            _rope_options(rope),
+            None if cache is None else cache._cache,
+            return_weights,
+            return_lse,
+            out,
+            threads,
+            isa,
+        )
+
+    def new_cache(self, dtype: DType = "float32") -> KVCache:
+        """Return an empty cache that fits this layer."""
+        return KVCache(self.kv_heads, self.head_dim, dtype, value_dim=self.value_dim)
+
+    def parameter_count(self) -> int:
+        """Return the number of weights and biases."""
+        return _core.layer_parameter_count(self._layer)
+
+    def multiplication_count(self, queries: int, keys: int | None = None) -> int:
+        """Return the multiplications in the projections and in unmasked attention.
+
+        They are for one sequence, with as many keys as queries by default.
+        """
+        return _core.layer_multiplication_count(self._layer, queries, keys)
+
+    @property
+    def heads(self) -> int:
+        """The number of query heads."""
+        return self._layer.heads
+
+    @property
+    def kv_heads(self) -> int:
+        """The number of key and value heads."""
+        return self._layer.kv_heads
+
+    @property
+    def head_dim(self) -> int:
+        """The size of a query and of a key."""
+        return self._layer.head_dim
+
+    @property
+    def value_dim(self) -> int:
+        """The size of a value."""
+        return self._layer.value_dim
+
+    def __deepcopy__(self, memo: object) -> MultiHeadAttention:
+        return self  # nothing can change it
+
+    def __repr__(self) -> str:
+        return (
+            f"<softlane.MultiHeadAttention of {self.parameter_count()} parameters, "
+            f"heads={self.heads}, kv_heads={self.kv_heads}, head_dim={self.head_dim}>"
+        )
+
+
+def _rope_options(rope: object) -> dict[str, Any] | None:
+    if isinstance(rope, dict):
+        return dict(rope)
+    if rope is None or isinstance(rope, bool):
+        return {} if rope else None
+    raise TypeError(f"rope: must be True, False or a dict of options, but is {rope!r}")

@@ -1,0 +1,67 @@
+"""Position encodings."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from softlane import _core
+from softlane._arrays import dtype_code
+from softlane._types import Array, DType
+
+
+def rope(
+    x: Array,
+    positions: Array | None = None,
+    *,
+    offset: int | None = None,
+    rotary_dim: int | None = None,
+    base: float | None = None,
+    cos: Array | None = None,
+    sin: Array | None = None,
+    interleaved: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+    isa: str | None = None,
+) -> Array:
+    """Return x with rotary position embedding: pair i turns by position * base^(-2i / rotary_dim).
+
+    Args:
+        x: [..., heads, tokens, dim] or [tokens, dim].
+        positions: Integers that broadcast to [..., tokens]; by default offset + 0, 1, 2 and so on.
+        offset: The first token's position, instead of `positions`.
+        rotary_dim: How many of each token's first elements turn; by default all.
+        base: By default 10000.
+        cos: A table of [positions, rotary_dim / 2], instead of `base`.
+        sin: Comes with `cos`.
+        interleaved: Pairs are (2i, 2i + 1), not (i, i + rotary_dim / 2).
+        out: Takes the result; may be x itself.
+        threads: The most threads to use.
+        isa: The instruction set, or "reference".
+    """
+    options = {
+        "positions": positions,
+        "offset": offset,
+        "rotary_dim": rotary_dim,
+        "base": base,
+        "cos": cos,
+        "sin": sin,
+        "interleaved": interleaved,
+    }
+    return _core.rope(x, options, out, threads, isa)
+
+
+def sinusoidal_positions(
+    tokens: int,
+    dim: int,
+    *,
+    offset: int = 0,
+    base: float = 10000.0,
+    dtype: DType = "float32",
+    threads: int | None = None,
+    isa: str | None = None,
+) -> NDArray[Any]:
+    """Return the [tokens, dim] table of sin(a), cos(a) pairs, a = position * base^(-2i / dim)."""
+    code = dtype_code(dtype)
+    if not any(code == _core.DTYPES[name] for name in _core.DTYPES if "float" in name):
+        raise TypeError(f"dtype: must be a float type, but is {dtype!r}")
+    return _core.sinusoidal_positions(tokens, dim, offset, base, code, threads, isa)

@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "batches.h"
+#include "options.h"
+#include "scalars.h"
+
+namespace softlane::python {
+namespace {
+
+void read_inputs(Call& call, nb::handle q, nb::handle k, nb::handle v, const nb::dict& options,
+                 softlane_attention_args& args) {
+  args.q = call.input("q", q, 2);
+  args.k = call.input("k", k, 2, Role::kKeys);
+  args.v = call.input("v", v, 2, Role::kKeys);
+  read_attention_options(call, options, args);
+}
+
+nb::object attention(nb::handle q, nb::handle k, nb::handle v, const nb::dict& options,
+                     nb::handle return_weights, nb::handle return_lse, nb::handle out,
+                     nb::handle threads, nb::handle isa) {
+  Call call(q, threads, isa);
+  softlane_attention_args args{sizeof args};
+  read_inputs(call, q, k, v, options, args);
+  AttentionExtras extras(return_weights, return_lse);
+
+  const Shape rows = leading_axes(args.q, 1);
+  int64_t keys = 0;
+  if (__builtin_mul_overflow(size_from_end(args.k, 2), size_from_end(args.page_table, 1), &keys)) {
+    fail_value("page_table", "its pages' total size overflows");
+  }
+  nb::object result =
+      call.output(args.out, Sizes(rows).then(size_from_end(args.v, 1)).shape(), args.q.dtype, out);
+  extras.create(call, args, rows, keys, args.q.dtype);
+  run_batches(
+      call, leading_axes(args.q, 3),
+      [&] {
+        return Batches{{}, batched_tensors(args), out.is_none() ? nullptr : &args.out};
+      },
+      [&](const softlane_context* context) { return softlane_attention(&args, context); });
+  return extras.results(std::move(result));
+}
+
+// Slices that shared their keys would each overwrite the others' share of the gradient.
+void require_own_batches(const char* name, const Tensor& tensor, Shape batches) {
+  if (batches.size() <= 1 || std::ranges::equal(leading_axes(tensor, 3), batches)) return;
+  fail_value(name, "needs q's batch axes " + shape_text(batches) +
+                       " for gradients; broadcast it to them, and sum its gradient");
+}
+
+nb::object attention_backward(nb::handle grad_out, nb::handle q, nb::handle k, nb::handle v,
+                              nb::handle out, nb::handle lse, const nb::dict& options,
+                              nb::handle threads, nb::handle isa) {
+  Call call(q, threads, isa);
+  softlane_attention_args forward{sizeof forward};
+  read_inputs(call, q, k, v, options, forward);
+  forward.out = call.input("out", out, forward.q.rank);
+  forward.lse = call.input("lse", lse, forward.q.rank - 1, Role::kLogSums);
+  softlane_attention_backward_args args{sizeof args, &forward};
+  args.grad_out = call.input("grad_out", grad_out, forward.q.rank);
+  const Shape batches = leading_axes(forward.q, 3);
+  require_own_batches("k", forward.k, batches);
+  require_own_batches("v", forward.v, batches);
+
+  const auto gradient_of = [&](const Tensor& input, Tensor& gradient) {
+    return call.create(gradient, shape_of(input),
+                       input.dtype == SOFTLANE_I8 ? SOFTLANE_F32 : input.dtype);
+  };
+  nb::object gradients =
+      nb::make_tuple(gradient_of(forward.q, args.grad_q), gradient_of(forward.k, args.grad_k),
+                     gradient_of(forward.v, args.grad_v));
+  const auto describe = [&] {
+    std::vector<Batched> tensors = batched_tensors(forward);
+    tensors.insert(tensors.end(), {{"grad_out", &args.grad_out, 3},
+                                   {"q", &args.grad_q, 3},
+                                   {"k", &args.grad_k, 3},
+                                   {"v", &args.grad_v, 3}});
+    return Batches{{}, std::move(tensors)};
+  };
+  run_batches(call, batches, describe, [&](const softlane_context* context) {
+    return softlane_attention_backward(&args, context);
+  });
+  return gradients;
+}
+
+nb::object merge(const nb::tuple& outputs, const nb::tuple& lses, nb::handle return_lse,
+                 nb::handle out, nb::handle threads, nb::handle isa) {
+  if (outputs.size() == 0) fail_value("outputs", "is empty, but needs one part or more");
+  if (lses.size() != outputs.size()) {
+    fail_value("lses", "has " + std::to_string(lses.size()) + " parts, but outputs has " +
+                           std::to_string(outputs.size()));
+  }
+  Call call(outputs[0], threads, isa);
+  std::vector<Tensor> output_parts;
+  std::vector<Tensor> lse_parts;
+  for (const nb::handle part : outputs) output_parts.push_back(call.input("outputs", part, 1));
+  for (const nb::handle part : lses) {
+    lse_parts.push_back(call.input("lses", part, 0, Role::kLogSums));
+  }
+  softlane_merge_args args{sizeof args, std::ssize(output_parts), output_parts.data(),
+                           lse_parts.data()};
+  const Tensor& first = output_parts.front();
+  nb::object result = call.output(args.out, shape_of(first), first.dtype, out);
+  if (read_flag("return_lse", return_lse)) {
+    result = nb::make_tuple(result,
+                            call.create(args.lse, leading_axes(first, 1), lse_type(first.dtype)));
+  }
+  call.run([&](const softlane_context* context) { return softlane_merge(&args, context); });
+  return result;
+}
+
+}  // namespace
+
+void define_attention(nb::module_& module) {
+  define(module, "attention", attention);
+  define(module, "attention_backward", attention_backward);
+  define(module, "merge", merge);
+}
+
+}  // namespace softlane::python
