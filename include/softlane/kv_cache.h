@@ -1,5 +1,5 @@
 /* A growing store of one sequence's keys and values, for callers without their own cache.
- * Several threads may attend to one cache at once; append and truncate need it to themselves. */
+ * Threads may attend to and fork one cache at once; the other calls need it to themselves. */
 #ifndef SOFTLANE_KV_CACHE_H
 #define SOFTLANE_KV_CACHE_H
 
