@@ -1,0 +1,14 @@
+// Runs a checked call for attention's gradients on the chosen ISA's kernels and the call's threads.
+#pragma once
+
+#include "common/attention_backward_problem.h"
+#include "schedule/execution.h"
+
+namespace softlane::detail {
+
+// Both take a problem with at least one element to write.
+int64_t attention_backward_workspace_bytes(const AttentionBackwardProblem& problem,
+                                           const Execution& execution);
+void run_attention_backward(const AttentionBackwardProblem& problem, const Execution& execution);
+
+}  // namespace softlane::detail
