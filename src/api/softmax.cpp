@@ -1,0 +1,71 @@
+#include "softlane/softmax.h"
+
+#include "api/check_memory.h"
+#include "api/check_tensor.h"
+#include "api/entry.h"
+#include "reference/softmax.h"
+#include "schedule/softmax.h"
+
+namespace softlane::detail {
+namespace {
+
+// Everything but x, which the backward pass does not use. `shaped` has been checked.
+SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name,
+                             const Tensor& shaped, const Execution& execution) {
+  const int32_t axis = is_set(args.axis, args.has_axis) ? args.axis : -1;
+  check_range("axis", axis, -shaped.rank, shaped.rank - 1);
+  const float scale = is_set(args.scale, args.has_scale) ? args.scale : 1;
+  check_finite("scale", scale);
+  SoftmaxProblem problem{.out = args.out,
+                         .axis = axis < 0 ? axis + shaped.rank : axis,
+                         .options = {scale, args.log != 0, args.mask_true_hides != 0}};
+  if (shaped.shape[problem.axis] > SOFTLANE_MAX_SOFTMAX_WIDTH) {
+    fail(name, "its rows are ", shaped.shape[problem.axis], " wide, but the limit is ",
+         SOFTLANE_MAX_SOFTMAX_WIDTH);
+  }
+  if (check_optional("mask", args.mask, float_types(execution) | type_bit(SOFTLANE_BOOL))) {
+    problem.mask = broadcast_to("mask", args.mask, shape_of(shaped));
+  }
+  if (problem.options.mask_true_hides && args.mask.dtype != SOFTLANE_BOOL) {
+    fail("mask_true_hides", "needs a bool mask");
+  }
+  return problem;
+}
+
+SoftmaxProblem check_shapes(const softlane_softmax_args& args, const Execution& execution) {
+  check_tensor("x", args.x, float_types(execution), 1);
+  SoftmaxProblem problem = check_options(args, "x", args.x, execution);
+  check_tensor("out", args.out, float_types(execution));
+  check_shape("out", args.out, shape_of(args.x));
+  problem.x = args.x;
+  return problem;
+}
+
+}  // namespace
+}  // namespace softlane::detail
+
+using namespace softlane::detail;
+
+softlane_status softlane_softmax(const softlane_softmax_args* args,
+                                 const softlane_context* context) {
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const SoftmaxProblem problem = check_shapes(read_struct("args", args), execution);
+    check_memory({{"x", problem.x}, {"mask", problem.mask}}, {{"out", problem.out, &problem.x}},
+                 execution);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax(problem);
+    run_softmax(problem, execution);
+  });
+}
+
+softlane_status softlane_softmax_workspace_size(const softlane_softmax_args* args,
+                                                const softlane_context* context, size_t* bytes) {
+  return guarded([&] {
+    size_t& result = require_pointer("bytes", bytes);
+    const Execution execution = read_context(context);
+    const SoftmaxProblem problem = check_shapes(read_struct("args", args), execution);
+    result = execution.isa == SOFTLANE_ISA_REFERENCE
+                 ? 0
+                 : workspace_size_for(softmax_arena_bytes(problem, execution));
+  });
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "common/tensor.h"
+
+namespace softlane::detail {
+
+struct SoftmaxOptions {
+  float scale;
+  bool log;
+  bool mask_true_hides;
+};
+
+// A checked call. The mask, if there is one, has been broadcast to the others' shape.
+struct SoftmaxProblem {
+  Tensor x;
+  Tensor mask;
+  Tensor out;
+  int axis;
+  SoftmaxOptions options;
+
+  [[nodiscard]] int64_t width() const { return out.shape[axis]; }
+};
+
+}  // namespace softlane::detail

@@ -1,0 +1,71 @@
+// Brings rows of any float type and strides into the form that kernels compute on, and back.
+#pragma once
+
+#include "common/row_view.h"
+#include "kernels/simd/read_block.h"
+
+SOFTLANE_BEGIN_ISA
+
+// Evenly spaced lines of adjacent elements.
+template <class T>
+struct LinesOf {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  T* operator[](int64_t line) const { return data + line * stride; }
+};
+using FloatLines = LinesOf<float>;
+
+template <class T>
+LinesOf<T> lines_of(const RowView& view) {
+  return {reinterpret_cast<T*>(view.data), view.row_stride};
+}
+
+inline void read_lines(const RowView& from, int64_t lines, int64_t length, FloatLines to) {
+  if (from.column_stride == 1 && from.row_stride == length && to.stride == length) {
+    read_floats(from.data, from.dtype, 1, to.data, lines * length);
+  } else {
+    read_block({from.data, from.dtype, lines, length, from.row_stride, from.column_stride}, to.data,
+               to.stride);
+  }
+}
+
+// The rows where they lie if they are plain, else a copy in `spare`.
+inline FloatLines plain_lines(const RowView& from, int64_t lines, int64_t length,
+                              FloatLines spare) {
+  if (from.is_plain()) return lines_of<float>(from);
+  read_lines(from, lines, length, spare);
+  return spare;
+}
+
+// to[lane * to_row + i] = from[i][lane], for every lane and each i below `count`, which is 4 or
+// more.
+HWY_INLINE void lanes_to_rows(FloatLines from, int64_t count, float* to, int64_t to_row) {
+  for (int64_t next = 0; next < count; next += 4) {
+    const int64_t i = std::min(next, count - 4);  // the last ones overlap
+    Vec columns[4] = {load(from[i]), load(from[i + 1]), load(from[i + 2]), load(from[i + 3])};
+    store_columns(columns, [&](int lane) { return to + lane * to_row + i; });
+  }
+}
+
+inline void write_lines(FloatLines from, int64_t lines, int64_t length, const RowView& to) {
+  if (to.column_stride == 1 && to.row_stride == length && from.stride == length) {
+    write_floats(from.data, to.data, to.dtype, 1, lines * length);
+  } else if (to.dtype == SOFTLANE_F32 && to.row_stride == 1 && to.column_stride != 1 &&
+             lines >= 4 && length >= kLanes) {
+    for (int64_t next = 0; next < length; next += kLanes) {
+      const int64_t i = std::min(next, length - kLanes);
+      lanes_to_rows({from.data + i, from.stride}, lines, lines_of<float>(to.from(0, i)).data,
+                    to.column_stride);
+    }
+  } else {
+    with_float_type(to.dtype, [&, from, to]<class T>(T) SOFTLANE_LAMBDA {
+      const LinesOf<T> rows = lines_of<T>(to);
+      for (int64_t line = 0; line < lines; ++line) {
+        convert(from[line], 1, rows[line], to.column_stride, length);
+      }
+    });
+  }
+}
+
+SOFTLANE_END_ISA

@@ -1,0 +1,223 @@
+// Cuts a softmax into tiles of rows. Workers share out the tiles, or if there are few, the blocks
+// of each tile's rows.
+#include "schedule/softmax.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "dispatch/kernels.h"
+#include "kernels/softmax/softmax.h"
+#include "schedule/row_grid.h"
+
+namespace softlane::detail {
+namespace {
+
+constexpr double kCyclesPerElement = 1;
+// A tile's inputs and outputs stay in L1 through the three passes.
+constexpr int64_t kTileElements = 2048;
+// Enough for the workers to end together, yet each task is a long run of memory.
+constexpr int64_t kTasksPerWorker = 8;
+
+using PerRow = std::array<float, kSoftmaxMaxTileRows>;
+
+struct BlockResult {
+  PerRow of_rows;  // maxima, then sums
+  double f64_maximum;
+};
+
+struct WorkerMemory {
+  SoftmaxScratch scratch;
+  BlockResult* blocks;
+};
+
+// Sizes that do not depend on strides, so that neither does the workspace.
+class SoftmaxPlan {
+ public:
+  SoftmaxPlan(const SoftmaxProblem& problem, const Execution& execution)
+      : kernels(kernels_for<SoftmaxKernels>(execution.isa)),
+        blocks(ceil_div(problem.width(), kSoftmaxBlock)),
+        has_mask_(present(problem.mask)) {
+    const int64_t elements = element_count(problem.out);
+    const int64_t rows = elements / problem.width();
+    workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
+    const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
+    const bool may_go_across = rows * 2 > kernels.across_rows || line <= kSoftmaxStep;
+    tile_floats_ = std::max(std::min(rows * line, kTileElements),
+                            line * (may_go_across ? kernels.across_rows : rows));
+    Arena measure;
+    take(measure);
+    worker_bytes_ = measure.used();
+  }
+
+  [[nodiscard]] int64_t bytes() const { return workers * worker_bytes_; }
+  [[nodiscard]] WorkerMemory memory_of(int worker, std::byte* base) const {
+    Arena arena(base + worker * worker_bytes_);
+    return take(arena);
+  }
+
+  const SoftmaxKernels& kernels;
+  int64_t blocks;
+  int workers = 1;
+
+ private:
+  WorkerMemory take(Arena& arena) const {
+    return {{arena.take<float>(tile_floats_), arena.take<float>(has_mask_ ? tile_floats_ : 0)},
+            arena.take<BlockResult>(blocks > 1 ? blocks : 0)};
+  }
+
+  bool has_mask_;
+  int64_t tile_floats_ = 0;
+  int64_t worker_bytes_ = 0;
+};
+
+// Rows of several blocks, by `workers` workers from `first_worker` on.
+class LongRows {
+ public:
+  LongRows(const SoftmaxPlan& plan, const Execution& execution, std::byte* memory, int first_worker,
+           int workers)
+      : plan_(plan),
+        execution_(execution),
+        memory_(memory),
+        first_worker_(first_worker),
+        workers_(workers),
+        results_(plan.memory_of(first_worker, memory).blocks) {}
+
+  void run(const SoftmaxTile& tile) const {
+    const PerRow maxima = find_maxima(tile);
+    if (!plan_.kernels.needs_f64(tile, maxima.data())) return finish(tile, {maxima.data()});
+    for (int64_t number = 0; number < tile.rows; ++number) {
+      const SoftmaxTile row = tile.row(number);
+      const PerRow maximum{maxima[number]};
+      if (plan_.kernels.needs_f64(row, maximum.data())) {
+        finish(row, {nullptr, find_f64_maximum(row)});
+      } else {
+        finish(row, {maximum.data()});
+      }
+    }
+  }
+
+ private:
+  // Each worker takes one run of blocks, which is likely to be in its cache from the pass before.
+  template <class Pass>
+  void for_each_block(const SoftmaxTile& tile, const Pass& pass) const {
+    run_tasks(execution_, workers_, workers_, [&](int64_t task, int worker) {
+      const SoftmaxScratch scratch = plan_.memory_of(first_worker_ + worker, memory_).scratch;
+      const int64_t end = plan_.blocks * (task + 1) / workers_;
+      for (int64_t block = plan_.blocks * task / workers_; block < end; ++block) {
+        const int64_t column = block * kSoftmaxBlock;
+        pass(tile.part(0, tile.rows, column, std::min(kSoftmaxBlock, tile.width - column)), scratch,
+             results_[block]);
+      }
+    });
+  }
+
+  [[nodiscard]] PerRow find_maxima(const SoftmaxTile& tile) const {
+    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+      plan_.kernels.find_maxima(part, scratch, result.of_rows.data());
+    });
+    PerRow maxima{};
+    std::fill_n(maxima.begin(), tile.rows, -std::numeric_limits<float>::infinity());
+    for (int64_t block = 0; block < plan_.blocks; ++block) {
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        maxima[row] = std::max(maxima[row], results_[block].of_rows[row]);
+      }
+    }
+    return maxima;
+  }
+
+  [[nodiscard]] double find_f64_maximum(const SoftmaxTile& row) const {
+    for_each_block(row, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+      result.f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
+    });
+    return std::ranges::max_element(results_, results_ + plan_.blocks, {},
+                                    &BlockResult::f64_maximum)
+        ->f64_maximum;
+  }
+
+  void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts) const {
+    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+      plan_.kernels.sum(part, scratch, shifts, result.of_rows.data());
+    });
+    PerRow sums{};
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      double sum = 0;
+      for (int64_t block = 0; block < plan_.blocks; ++block) sum += results_[block].of_rows[row];
+      sums[row] = static_cast<float>(sum);
+    }
+    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult&) {
+      plan_.kernels.finish(part, scratch, shifts, sums.data());
+    });
+  }
+
+  const SoftmaxPlan& plan_;
+  const Execution& execution_;
+  std::byte* memory_;
+  int first_worker_;
+  int workers_;
+  BlockResult* results_;
+};
+
+// Rows take a lane each if they would leave the vectors half empty, or lie side by side in memory.
+bool goes_across(const SoftmaxKernels& kernels, const RowView& x, int64_t rows, int64_t width) {
+  if (width < kernels.lanes) return true;
+  const bool fills_lanes = 3 * round_up(rows, kernels.across_rows) <= 4 * rows;
+  return fills_lanes && x.row_stride == 1 && x.column_stride != 1;
+}
+
+int64_t rows_per_tile(const SoftmaxKernels& kernels, const RowView& x, int64_t width) {
+  const int64_t fitting = kTileElements / round_up(width, kSoftmaxSumLanes);
+  // Rows that share cache lines are read together.
+  const int64_t least = x.row_stride == 1 && x.column_stride != 1 ? kernels.across_rows / 2 : 1;
+  const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxTileRows);
+  return rows > kernels.lanes ? rows - rows % kernels.lanes : rows;
+}
+
+}  // namespace
+
+int64_t softmax_arena_bytes(const SoftmaxProblem& problem, const Execution& execution) {
+  return element_count(problem.out) == 0 ? 0 : SoftmaxPlan(problem, execution).bytes();
+}
+
+void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
+  if (element_count(problem.out) == 0) return;
+  const SoftmaxPlan plan(problem, execution);
+  const Workspace workspace(execution, plan.bytes());
+  std::byte* memory = workspace.arena().take<std::byte>(0);
+
+  const RowGrid grid({&problem.x, &problem.mask, &problem.out}, problem.axis);
+  const int64_t width = problem.width();
+  const bool across = goes_across(plan.kernels, grid.view(0, 0), grid.rows_per_sheet(), width);
+  const int64_t tile_rows =
+      across ? plan.kernels.across_rows : rows_per_tile(plan.kernels, grid.view(0, 0), width);
+  const int64_t tiles = tile_count(grid, tile_rows);
+
+  const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
+    const SoftmaxScratch scratch = plan.memory_of(first_worker, memory).scratch;
+    for_each_tile(grid, tile_rows, begin, end, [&](int64_t sheet, int64_t row, int64_t rows) {
+      const SoftmaxTile tile{grid.view(0, sheet).from(row),
+                             grid.view(1, sheet).from(row),
+                             grid.view(2, sheet).from(row),
+                             rows,
+                             width,
+                             across,
+                             problem.options};
+      if (plan.blocks == 1) return plan.kernels.whole(tile, scratch);
+      LongRows(plan, execution, memory, first_worker, workers).run(tile);
+    });
+  };
+
+  // Long tiles that would leave workers idle at the end are each split among them instead.
+  const int splitters =
+      workers_for(execution, kCyclesPerElement * width * std::min(tile_rows, grid.rows_per_sheet()),
+                  std::min<int64_t>(plan.workers, plan.blocks));
+  const int64_t left_over = tiles % plan.workers;
+  const int64_t shared = left_over < splitters ? tiles - left_over : tiles;
+  const int64_t tasks = std::min(shared, plan.workers == 1 ? 1 : plan.workers * kTasksPerWorker);
+  run_tasks(execution, plan.workers, tasks, [&](int64_t task, int worker) {
+    run_tiles(shared * task / tasks, shared * (task + 1) / tasks, worker, 1);
+  });
+  if (shared < tiles) run_tiles(shared, tiles, 0, splitters);
+}
+
+}  // namespace softlane::detail

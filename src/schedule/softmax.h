@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/softmax_problem.h"
+#include "schedule/execution.h"
+
+namespace softlane::detail {
+
+int64_t softmax_arena_bytes(const SoftmaxProblem& problem, const Execution& execution);
+void run_softmax(const SoftmaxProblem& problem, const Execution& execution);
+
+}  // namespace softlane::detail

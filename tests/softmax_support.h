@@ -1,0 +1,78 @@
+// What the softmax tests share: a call described by its inputs, and the stated tolerances.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "support/array.h"
+#include "support/isa_test.h"
+
+namespace softlane::test {
+
+inline constexpr double kInf = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+inline constexpr double kLargestFloat = std::numeric_limits<float>::max();
+
+// Runs `args` on x, into a new array.
+inline Array softmax_of(const Array& x, const Context& context, softlane_softmax_args args = {},
+                        softlane_dtype dtype = SOFTLANE_F32) {
+  Array out(x.shape(), dtype);
+  args.x = x;
+  args.out = out;
+  softmax(args, context);
+  return out;
+}
+
+// Against the reference: softmax within eps (8 + 2 |score - max|) y + 2^-125, and log-softmax
+// within eps (8 + 2 |result|). Rows run along the last axis.
+inline testing::AssertionResult meets_tolerance(const Array& x, const Context& context,
+                                                const softlane_softmax_args& args = {}) {
+  const Array expected = softmax_of(x, kReference, args, SOFTLANE_F64);
+  const std::vector<double> y = expected.values();
+  const Array actual = softmax_of(x, context, args);
+  if (args.log != 0) {
+    // Below the lowest float, the right answer in f32 is -inf.
+    expected.assign([&] {
+      std::vector<double> representable = y;
+      for (double& value : representable) value = value < -kLargestFloat ? -kInf : value;
+      return representable;
+    }());
+    return within(actual, expected, [&](int64_t i) { return kEpsilon * (8 + 2 * std::abs(y[i])); });
+  }
+  const int64_t width = x.shape().back();
+  std::vector<double> peaks(y.size() / width);
+  for (size_t i = 0; i < y.size(); ++i) peaks[i / width] = std::max(peaks[i / width], y[i]);
+  return within(actual, expected, [&](int64_t i) {
+    const double gap = y[i] > 0 ? std::log(peaks[i / width] / y[i]) : 0;
+    return kEpsilon * (8 + 2 * gap) * y[i] + 0x1p-125;
+  });
+}
+
+inline Array random_flags(const Shape& shape, uint64_t seed, int percent_true = 70) {
+  std::mt19937_64 random(seed);
+  return Array::generate(
+      shape, [&](int64_t) { return static_cast<int>(random() % 100) < percent_true; },
+      SOFTLANE_BOOL);
+}
+
+// `values` where `flags` is true, and `other` elsewhere.
+inline Array where(const Array& flags, const Array& values, double other) {
+  const std::vector<double> keep = flags.values();
+  const std::vector<double> kept = values.values();
+  return Array::generate(
+      values.shape(), [&](int64_t i) { return keep[i] != 0 ? kept[i] : other; }, values.dtype());
+}
+
+// The same values, with the last two axes exchanged in memory.
+inline Array column_major(const Array& array) {
+  const int last = static_cast<int>(array.shape().size()) - 1;
+  return array.transposed(last - 1, last).copy().transposed(last - 1, last);
+}
+
+// Both sides of each vector, sum, step and block edge.
+inline const std::vector<int64_t> kEdgeWidths = {
+    1,  2,  3,  4,  5,  6,   7,   8,   9,   12,  15,   16,   17,   24,   31,   32,  33,
+    47, 63, 64, 65, 79, 127, 128, 129, 197, 255, 1024, 2049, 4095, 4096, 4097, 8200};
+
+}  // namespace softlane::test
