@@ -1,12 +1,16 @@
 // The softlane command: its options, and the one line that a failure prints.
 // A subcommand is a function that adds itself to the app. It fails by throwing.
 #include <CLI/CLI.hpp>
-#include <algorithm>
+#include <cstdio>
 #include <iostream>
+#include <memory>
 #include <new>
 #include <string>
 
+#include "cli/commands/attend.h"
 #include "cli/commands/info.h"
+#include "cli/commands/softmax.h"
+#include "cli/files/text.h"
 #include "softlane/softlane.hpp"
 
 namespace softlane::cli {
@@ -15,11 +19,8 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadUsage = 2;
 
-int report(std::string message, int status) {
-  // A file's name or contents may hold line breaks or terminal escapes.
-  std::ranges::replace_if(
-      message, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  std::cerr << "softlane: " << message << '\n';
+int report(const std::string& message, int status) {
+  std::cerr << "softlane: " << printable(message) << '\n';
   return status;
 }
 
@@ -28,11 +29,90 @@ void add_info_command(CLI::App& app) {
       ->callback(run_info);
 }
 
+// An unset shell variable must not pass for an option that was left out.
+template <class Value>
+CLI::Option* add_option(CLI::App& command, const char* name, Value& value, const char* type,
+                        const char* help) {
+  const auto given = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+  return command.add_option(name, value, help)->type_name(type)->check(given);
+}
+
+void add_common_options(CLI::App& command, CommonOptions& options) {
+  add_option(command, "-o,--output", options.output, "FILE",
+             "The result, as .npy, .csv, .tsv or .txt; by default it is printed");
+  CLI::Option* mask = add_option(command, "--mask", options.mask, "FILE",
+                                 "Broadcast to the scores. True or 1 is visible; floats are added");
+  add_option(command, "--mask-kind", options.mask_kind, "",
+             "What true or 1 means, or that the mask is added")
+      ->check(CLI::IsMember({"visible", "hidden", "additive"}))
+      ->needs(mask);
+  add_option(command, "--scale", options.scale, "S", "Multiplies the scores");
+  command.add_flag("--check", options.check, "Print the error against the f64 reference");
+  add_option(command, "--decimal", options.decimal, "", "The decimal mark of text files")
+      ->check(CLI::IsMember({"point", "comma"}));
+  add_option(command, "--isa", options.isa, "NAME", "One of the ISAs that info lists");
+  add_option(command, "--threads", options.threads, "N", "The most threads to use");
+  command.footer(
+      "Inputs are .npy, .npz, safetensors, CSV or text. FILE:NAME is one array of an "
+      "archive,\nand - is the standard input.");
+}
+
+void add_softmax_command(CLI::App& app) {
+  const auto options = std::make_shared<SoftmaxOptions>();
+  CLI::App& command = *app.add_subcommand("softmax", "Compute softmax(scale * x + mask)");
+  add_option(command, "x", options->x, "FILE", "The scores")->required();
+  add_common_options(command, *options);
+  add_option(command, "--axis", options->axis, "N", "The axis that sums to 1; the last by default");
+  command.add_flag("--log", options->log, "Compute log-softmax");
+  command.callback([options] { run_softmax(*options); });
+}
+
+void add_attend_command(CLI::App& app) {
+  const auto options = std::make_shared<AttendOptions>();
+  CLI::App& command = *app.add_subcommand("attend", "Compute softmax(scale * q k^T + mask) v");
+  add_option(command, "q", options->q, "FILE",
+             "Queries, [batch, heads, n, dim]; or an archive of q, k and v")
+      ->required();
+  add_option(command, "k", options->k, "FILE", "Keys, [batch, kv_heads, m, dim]");
+  add_option(command, "v", options->v, "FILE", "Values, [batch, kv_heads, m, value_dim]");
+  add_common_options(command, *options);
+
+  CLI::Option* causal = command.add_flag("--causal", options->causal,
+                                         "Hide later keys; the queries are the last n positions");
+  command
+      .add_flag("--causal-top-left", options->causal_top_left,
+                "Hide later keys; the queries are the first n, as in PyTorch")
+      ->excludes(causal);
+  add_option(command, "--key-lengths", options->key_lengths, "N,", "Each sequence's own m")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_option(command, "--window-left", options->window_left, "N", "Keys seen before the query");
+  add_option(command, "--window-right", options->window_right, "N", "Keys seen after the query");
+  add_option(command, "--global-tokens", options->global_tokens, "N",
+             "The first keys, which no window hides");
+  add_option(command, "--softcap", options->softcap, "C", "A score s becomes C * tanh(s / C)");
+  add_option(command, "--alibi", options->alibi, "FILE", "An ALiBi slope for each head");
+  add_option(command, "--sinks", options->sinks, "FILE", "A sink logit for each head");
+
+  add_option(command, "--weights", options->weights, "FILE", "Write the weights");
+  add_option(command, "--lse", options->lse, "FILE", "Write each row's log-sum-exp");
+  CLI::Option* heatmap =
+      add_option(command, "--heatmap", options->heatmap, "FILE", "Draw the weights as SVG");
+  add_option(command, "--tokens", options->tokens, "FILE", "The keys' labels, one per line")
+      ->needs(heatmap);
+  add_option(command, "--query-tokens", options->query_tokens, "FILE",
+             "The queries' labels, if they differ")
+      ->needs(heatmap);
+  command.callback([options] { run_attend(*options); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Softmax and attention kernels for CPUs", "softlane");
   app.set_version_flag("--version", softlane_version());
   app.require_subcommand(0, 1);
   add_info_command(app);
+  add_attend_command(app);
+  add_softmax_command(app);
 
   try {
     app.parse(argc, argv);
@@ -45,7 +125,8 @@ int run(int argc, char** argv) {
     std::cerr << app.help();
     return kBadUsage;
   }
-  return std::cout.flush() ? 0 : report("cannot write to the standard output", kFailure);
+  const bool printed = std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+  return printed ? 0 : report("cannot write to the standard output", kFailure);
 }
 
 }  // namespace

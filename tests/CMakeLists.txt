@@ -30,3 +30,7 @@ endforeach()
 if(hwloc_properties)
   set_source_files_properties(topology_test.cpp PROPERTIES ${hwloc_properties})
 endif()
+
+if(TARGET softlane_cli)
+  add_subdirectory(cli)
+endif()
