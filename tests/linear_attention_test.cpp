@@ -94,6 +94,7 @@ TEST_P(LinearAttention, RandomShapesMeetTheBound) {
     size.heads = size.kv_heads * up_to(2);
     size.dim = up_to(round % 4 == 0 ? 80 : 14);
     size.value_dim = up_to(round % 4 == 1 ? 140 : 20);
+    if (round % 5 == 0) size.dim = size.value_dim = 16 * up_to(3);
     const Inputs in = random_inputs(size, random(), SOFTLANE_F32 + round / 3 % 3);
     const Array decay = Array::generate({size.kv_heads}, [](int64_t h) { return 0.9 - 0.6 * h; });
     const Args args{.causal = round % 3 != 0 ? 1 : 0, .decay = round % 3 == 2 ? decay : Array()};
@@ -155,7 +156,7 @@ TEST_P(LinearAttention, AForkGoesItsOwnWay) {
 }
 
 TEST_P(LinearAttention, ThreadsStridesAndWorkspaceChangeNoBit) {
-  const Inputs in = random_inputs({1, 2, 1, 1100, 1090, 17, 9}, 5);
+  const Inputs in = random_inputs({1, 2, 1, 1100, 1090, 16, 16}, 5);
   const auto turned = [](const Array& x) {
     return x.transposed(2, 3).copy(SOFTLANE_F32, Guard::kBefore).transposed(2, 3);
   };

@@ -24,6 +24,16 @@ struct Slots {
   int64_t token;  // the first one's index in its tensor
 };
 
+HWY_INLINE Vec elu_plus_one(Vec x) {
+  return hn::IfThenElse(hn::Gt(x, zero()), hn::Add(x, splat(1)), exp(x));
+}
+
+// Whether its rows are those of a chunk, f32 and whole vectors, and so need no copy.
+bool is_like_chunk(const Tensor& tensor) {
+  return tensor.dtype == SOFTLANE_F32 && tensor.strides[3] == 1 &&
+         tensor.shape[3] == padded_width(tensor.shape[3]);
+}
+
 class Head {
  public:
   Head(const LinearProblem& problem, const LinearTask& task, const LinearHeadState& state,
@@ -76,6 +86,10 @@ class Head {
   [[nodiscard]] int64_t first_head() const { return task_.kv_head * problem_.group(); }
   [[nodiscard]] int64_t end_head() const { return first_head() + problem_.group(); }
 
+  [[nodiscard]] float* row_of(const Tensor& tensor, int64_t head, int64_t token) const {
+    return static_cast<float*>(tensor.data) + offset_of(tensor, task_.sequence, head, token);
+  }
+
   void read_rows(const Tensor& tensor, int64_t head, Slots slots, float* chunk) const {
     const int64_t width = padded_width(tensor.shape[3]);
     read_block({address(tensor, offset_of(tensor, task_.sequence, head, slots.token)), tensor.dtype,
@@ -84,12 +98,20 @@ class Head {
   }
 
   void read_features(const Tensor& tensor, int64_t head, Slots slots, float* chunk) const {
-    read_rows(tensor, head, slots, chunk);
+    const int64_t width = width_;
+    const bool in_place = problem_.elu && is_like_chunk(tensor);
+    if (!in_place) read_rows(tensor, head, slots, chunk);
     if (!problem_.elu) return;
-    const float* end = chunk + slots.end * width_;
-    for (float* at = chunk + slots.first * width_; at < end; at += kLanes) {
-      const Vec x = load(at);
-      store(hn::IfThenElse(hn::Gt(x, zero()), hn::Add(x, splat(1)), exp(x)), at);
+    float* to = chunk + slots.first * width;
+    const float* from = in_place ? row_of(tensor, head, slots.token) : to;
+    const int64_t from_row = in_place ? tensor.strides[2] : width;
+    for (int64_t i = slots.first; i < slots.end; ++i, from += from_row, to += width) {
+      for (int64_t c = 0; c < width; c += kWidthVectors * kLanes) {
+        SOFTLANE_UNROLLED
+        for (int v = 0; v < kWidthVectors; ++v) {
+          store(elu_plus_one(load(from + c + v * kLanes)), to + c + v * kLanes);
+        }
+      }
     }
   }
 
@@ -146,9 +168,13 @@ class Head {
       for (int64_t lane = slots.first / kLanes * kLanes; lane < slots.end; lane += kLanes) {
         score(lane, problem_.causal ? std::min(lane + kLanes, slots.end) : 0);
       }
-      weigh_values(head, slots);
-      for (int64_t i = slots.first; i < slots.end; ++i) {
-        write_row(scratch_.results + i * value_width_, head, slots.token + i - slots.first);
+      if (is_like_chunk(problem_.out)) {
+        weigh_values(head, slots, row_of(problem_.out, head, slots.token), problem_.out.strides[2]);
+        continue;
+      }
+      weigh_values(head, slots, scratch_.results, value_width_);
+      for (int64_t i = 0; i < slots.end - slots.first; ++i) {
+        write_row(scratch_.results + i * value_width_, head, slots.token + i);
       }
     }
   }
@@ -185,7 +211,7 @@ class Head {
     store(problem_.normalized ? sum : splat(1), &divisors_[lane]);
   }
 
-  HWY_NOINLINE void weigh_values(int64_t head, Slots slots) const {
+  HWY_NOINLINE void weigh_values(int64_t head, Slots slots, float* to, int64_t to_row) const {
     const int64_t value_width = value_width_;
     const int64_t next = slots.token + slots.end - slots.first;
     Lookahead queries(problem_.q, task_.sequence, head, next);
@@ -213,9 +239,9 @@ class Head {
           });
         }
       }
-      float* corner = scratch_.results + i * value_width + c;
+      float* corner = to + (i - slots.first) * to_row + c;
       tile.for_each([&](Vec& sum, int row, int v) SOFTLANE_LAMBDA {
-        store(hn::Div(sum, splat(divisors_[i + row])), corner + row * value_width + v * kLanes);
+        store(hn::Div(sum, splat(divisors_[i + row])), corner + row * to_row + v * kLanes);
       });
     };
     for_each_tile(slots.first, slots.end, value_width, weigh);
