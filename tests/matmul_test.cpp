@@ -61,7 +61,7 @@ TEST_P(Matmul, RandomShapesMeetTheBoundWithOneAnswerOnEveryPath) {
   std::mt19937_64 random(1);
   const auto up_to = [&](int64_t most) { return static_cast<int64_t>(random() % most) + 1; };
   for (int round = 0; round < 36; ++round) {
-    const int64_t rows = round < 26 ? round + 1 : up_to(60);
+    const int64_t rows = round < 18 ? round + 1 : 18 + up_to(50);
     const int64_t inner = round % 4 == 0 ? 250 + up_to(300) : up_to(40);
     const int64_t columns = up_to(round % 4 == 0 ? 40 : 150);
     SCOPED_TRACE(testing::PrintToString(Shape{rows, inner, columns}));
@@ -114,7 +114,7 @@ TEST_P(Matmul, SumsInTheOrderThatEveryIsaWithFmaShares) {
 }
 
 TEST_P(Matmul, BlocksAndThreadsChangeNoBit) {
-  for (const Shape& size : {Shape{601, 9, 270}, Shape{2, 70, 4200}, Shape{30, 260, 150}}) {
+  for (const Shape& size : {Shape{601, 9, 270}, Shape{2, 70, 4200}, Shape{40, 260, 150}}) {
     const Array a = Array::normal({size[0], size[1]}, 7);
     const Array b = Array::normal({size[1], size[2]}, 8);
     const Array bias = Array::normal({size[2]}, 9);
@@ -122,6 +122,7 @@ TEST_P(Matmul, BlocksAndThreadsChangeNoBit) {
     ASSERT_TRUE(near_reference(out, a, b, bias));
     EXPECT_TRUE(same_bits(packed_product(a, b, bias, context()), out));
     EXPECT_TRUE(same_bits(product(a, b, bias, context(3)), out));
+    EXPECT_TRUE(same_bits(product(a, column_major(b), bias, context(2)), out));
     EXPECT_TRUE(same_bits(packed_product(a, b, bias, context(7)), out));
     EXPECT_TRUE(same_bits(product(a, b, bias, context(), SOFTLANE_BF16), out.copy(SOFTLANE_BF16)));
   }

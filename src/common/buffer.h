@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <new>
 
 #include "common/arena.h"
 
@@ -12,17 +11,16 @@ namespace softlane::detail {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(int64_t bytes)
-      : memory_(::operator new(static_cast<size_t>(bytes), kAlignment)) {}
+  explicit Buffer(int64_t bytes);
 
-  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+  [[nodiscard]] std::byte* data() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{kCacheLine};
   struct Free {
-    void operator()(void* memory) const { ::operator delete(memory, kAlignment); }
+    void operator()(void* memory) const { ::operator delete(memory); }
   };
   std::unique_ptr<void, Free> memory_;
+  std::byte* data_ = nullptr;
 };
 
 }  // namespace softlane::detail

@@ -8,13 +8,15 @@
 namespace softlane::detail {
 namespace {
 
-// A depth block of so many rows takes about half of a 512 KiB L2.
-constexpr int64_t kBlockRows = 264;
+// A depth block of so many rows takes under half of a 512 KiB L2.
+constexpr int64_t kBlockRows = 192;
 // These bound the scratch memory: a row of bias, or rows of staged sums.
 constexpr int64_t kBlockColumns = 4096;
 constexpr int64_t kStagedSums = 64 * 1024;
 // Up to here, bringing b into panels costs more than it saves.
-constexpr int64_t kSweepRows = 8;
+constexpr int64_t kSweepRows = 32;
+// sweep_columns keeps a copy of all of a, which should stay near.
+constexpr int64_t kSweepElements = 128 * 1024;
 constexpr int64_t kTasksPerWorker = 4;
 
 // The same rows with as few leading axes as possible, and at least one.
@@ -48,16 +50,20 @@ class Plan {
       : problem_(given), rows_(element_count(given.out) / given.columns()) {
     problem_.a = with_merged_rows(given.a);
     problem_.out = with_merged_rows(given.out);
-    const Tensor& b = problem_.b;
     const int64_t columns = problem_.columns();
-    const bool few_rows_unpacked = !problem_.b_is_packed && rows_ <= kSweepRows;
-    sweeps_ = few_rows_unpacked && b.strides[1] == 1;
+    if (!problem_.b_is_packed) {
+      const int64_t* strides = problem_.b.strides;
+      if (strides[1] == 1 && rows_ <= kSweepRows) {
+        kernel_ = &MatmulKernels::sweep_rows;
+      } else if (strides[0] == 1 && rows_ <= kSweepRows / 2 &&
+                 problem_.inner() <= kSweepElements / rows_) {
+        kernel_ = &MatmulKernels::sweep_columns;
+      }
+    }
 
     block_rows_ = even_part(rows_, kBlockRows, 1);
     int64_t widest = kBlockColumns;
     if (stages()) widest = std::min(widest, kStagedSums / block_rows_);
-    // Columns that lie along memory are each read from end to end before the next.
-    if (few_rows_unpacked && !sweeps_) widest = kPanelColumns;
     block_columns_ = even_part(columns, widest, kPanelColumns);
 
     // With few rows, reading b takes as long as about four rows' arithmetic.
@@ -71,8 +77,7 @@ class Plan {
   [[nodiscard]] int64_t arena_bytes() const { return workers_ * worker_bytes(); }
 
   void run(const Execution& execution, Arena arena) const {
-    const auto& kernels = kernels_for<MatmulKernels>(execution.isa);
-    const MatmulKernels::Kernel kernel = sweeps_ ? kernels.sweep : kernels.multiply;
+    const MatmulKernels::Kernel kernel = kernels_for<MatmulKernels>(execution.isa).*kernel_;
     const int64_t bytes = worker_bytes();
     std::byte* memory = arena.take<std::byte>(workers_ * bytes);
     const int64_t across = ceil_div(problem_.columns(), block_columns_);
@@ -90,7 +95,8 @@ class Plan {
  private:
   static constexpr int64_t kFewestRows = 24;
 
-  [[nodiscard]] bool stages() const { return sweeps_ || !problem_.sums_in_out(); }
+  [[nodiscard]] bool sweeps() const { return kernel_ != &MatmulKernels::multiply; }
+  [[nodiscard]] bool stages() const { return sweeps() || !problem_.sums_in_out(); }
 
   [[nodiscard]] int64_t tasks() const {
     return ceil_div(rows_, block_rows_) * ceil_div(problem_.columns(), block_columns_);
@@ -111,13 +117,16 @@ class Plan {
   }
 
   MatmulScratch take_scratch(Arena& arena) const {
-    const bool strips = !sweeps_ && (!problem_.b_is_packed || problem_.b.dtype != SOFTLANE_F32);
+    const bool strips = !sweeps() && (!problem_.b_is_packed || problem_.b.dtype != SOFTLANE_F32);
     const int64_t strip =
         std::min(kDepthBlock, problem_.inner()) * std::min(kStripColumns, block_columns_);
-    return {.a = arena.take<float>(block_rows_ * kCopyRowStride),
+    const int64_t depth_blocks =
+        kernel_ == &MatmulKernels::sweep_columns ? ceil_div(problem_.inner(), kDepthBlock) : 1;
+    return {.a = arena.take<float>(depth_blocks * block_rows_ * kCopyRowStride),
             .bias = arena.take<float>(block_columns_),
             .strip = arena.take<float>(strips ? strip : 0),
-            .chain = arena.take<float>(sweeps_ ? block_rows_ * block_columns_ : 0),
+            .chain = arena.take<float>(
+                kernel_ == &MatmulKernels::sweep_rows ? block_rows_ * block_columns_ : 0),
             .sums = arena.take<float>(block_rows_ * (stages() ? block_columns_ : kPanelColumns))};
   }
 
@@ -129,7 +138,7 @@ class Plan {
 
   MatmulProblem problem_;
   int64_t rows_;
-  bool sweeps_;
+  MatmulKernels::Kernel MatmulKernels::*kernel_ = &MatmulKernels::multiply;
   int64_t block_rows_;
   int64_t block_columns_;
   int workers_;

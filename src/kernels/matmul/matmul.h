@@ -54,10 +54,10 @@ struct MatmulBlock {
 
 // `width` is the block's columns, rounded up to whole panels.
 struct MatmulScratch {
-  float* a;      // [rows, kCopyRowStride]
+  float* a;      // [rows, kCopyRowStride]; for sweep_columns, one such for each depth block
   float* bias;   // [width]
   float* strip;  // multiply: [kDepthBlock * kStripColumns], unless b is packed as f32
-  float* chain;  // sweep: [rows, width]
+  float* chain;  // sweep_rows: [rows, width]
   float* sums;   // [rows, width]; for multiply with sums_in_out, [rows, kPanelColumns]
 };
 
@@ -65,8 +65,10 @@ struct MatmulKernels {
   using Kernel = void (*)(const MatmulProblem&, const MatmulBlock&, const MatmulScratch&);
   // Register tiles over panels of b.
   Kernel multiply;
-  // For few rows by a row-major b, which it reads in place, along its rows.
-  Kernel sweep;
+  // For few rows, these read an unpacked b in place: along its rows, or down its columns. b has a
+  // stride of 1 in that direction.
+  Kernel sweep_rows;
+  Kernel sweep_columns;
 };
 
 }  // namespace softlane::detail

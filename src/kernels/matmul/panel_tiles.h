@@ -24,67 +24,58 @@ constexpr int stream_panels(int rows) {
 
 struct TileArgs {
   const float* a;  // rows kCopyRowStride apart
-  const void* b;   // panels, one after another
+  const void* b;   // the first panel
   int64_t depth;
+  // The tile's panels are so many apart. Far apart, each is part of a long stream from memory.
+  int64_t spacing;
   const float* from;  // what the chains are added to: the bias, or the sums so far
   int64_t from_row;
   float* to;
   int64_t to_row;
-  // A share of the panels that come next, to fetch meanwhile: where, and bytes per four steps.
-  const char* ahead;
+  // What to prefetch for the first panel's stream, and how many bytes on at each step.
+  const std::byte* ahead;
   int64_t ahead_step;
 };
 
-template <class T, int rows, int panels, bool streams>
+template <class T, int rows, int panels>
 void multiply_tile(const TileArgs& args) {
   constexpr int kVectors = panels * kPanelVectors;
-  const int64_t panel_stride = args.depth * kPanelColumns;
-  const float* a = args.a;
-  const T* b = static_cast<const T*>(args.b);
-  const char* ahead = args.ahead;
+  const int64_t panel_stride = args.spacing * args.depth * kPanelColumns;
+  const int64_t column_stride = args.spacing * kPanelColumns;
+  const auto place = [](int v, int64_t stride) {
+    return v / kPanelVectors * stride + v % kPanelVectors * kLanes;
+  };
+  float* const to = args.to;
+  const int64_t to_row = args.to_row;
 
   Tile<rows, kVectors> tile;
-  tile.clear();
-  const auto step = [&]() SOFTLANE_LAMBDA {
+  tile.for_each([&](Vec& sum, int row, int v) SOFTLANE_LAMBDA {
+    sum = zero();
+    __builtin_prefetch(to + row * to_row + place(v, column_stride) + v % 2 * (kLanes - 1), 1);
+  });
+
+  const T* b = static_cast<const T*>(args.b);
+  const std::byte* ahead = args.ahead;
+  // Unrolled by hand, GCC would mix the steps and spill sums.
+#pragma GCC unroll 4
+  for (const float *a = args.a, *end = a + args.depth; a != end; ++a) {
+    SOFTLANE_UNROLLED
+    for (int p = 0; p < panels; ++p) __builtin_prefetch(ahead + p * panel_stride * sizeof(T));
     Vec loaded[kVectors];
     SOFTLANE_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      const T* panel = b + v / kPanelVectors * panel_stride;
-      loaded[v] = load(panel + v % kPanelVectors * kLanes);
-    }
+    for (int v = 0; v < kVectors; ++v) loaded[v] = load(b + place(v, panel_stride));
     tile.add_outer_product(a, kCopyRowStride, loaded);
-    a += 1;
     b += kPanelColumns;
-  };
-
-  SOFTLANE_UNROLLED
-  for (int row = 0; row < rows; ++row) {
-    SOFTLANE_UNROLLED
-    for (int p = 0; p < panels; ++p) {
-      __builtin_prefetch(args.to + row * args.to_row + (p + 1) * kPanelColumns - 1, 1);
-    }
-  }
-  for (int64_t quads = args.depth / 4; quads > 0; --quads) {
-    constexpr int kLines = streams ? panels * static_cast<int>(sizeof(T)) : panels;
-    SOFTLANE_UNROLLED
-    for (int line = 0; line < kLines; ++line) __builtin_prefetch(ahead + 64 * line, 0, 2);
     ahead += args.ahead_step;
-    step();
-    step();
-    step();
-    step();
   }
-  for (int64_t rest = args.depth % 4; rest > 0; --rest) step();
 
-  const float* from = args.from;
-  float* to = args.to;
+  const float* const from = args.from;
   const int64_t from_row = args.from_row;
-  const int64_t to_row = args.to_row;
   tile.for_each([&](Vec& sum, int row, int v) SOFTLANE_LAMBDA {
-    sum = hn::Add(sum, load(from + row * from_row + v * kLanes));
+    sum = hn::Add(sum, load(from + row * from_row + place(v, column_stride)));
   });
   tile.for_each([&](Vec& sum, int row, int v)
-                    SOFTLANE_LAMBDA { store(sum, to + row * to_row + v * kLanes); });
+                    SOFTLANE_LAMBDA { store(sum, to + row * to_row + place(v, column_stride)); });
 }
 
 // The tiles for one count of rows: the widest, and one of a single panel for what is left over.
@@ -96,14 +87,14 @@ struct TileChoice {
 
 template <class T, int... index>
 constexpr auto stream_tiles(std::integer_sequence<int, index...> /*rows less one*/) {
-  return std::array{TileChoice{multiply_tile<T, index + 1, stream_panels(index + 1), true>,
-                               multiply_tile<T, index + 1, 1, true>, stream_panels(index + 1)}...};
+  return std::array{TileChoice{multiply_tile<T, index + 1, stream_panels(index + 1)>,
+                               multiply_tile<T, index + 1, 1>, stream_panels(index + 1)}...};
 }
 
 template <int... index>
 constexpr auto block_tiles(std::integer_sequence<int, index...> /*rows less one*/) {
-  return std::array{TileChoice{multiply_tile<float, index + 1, kTilePanels, false>,
-                               multiply_tile<float, index + 1, 1, false>, kTilePanels}...};
+  return std::array{TileChoice{multiply_tile<float, index + 1, kTilePanels>,
+                               multiply_tile<float, index + 1, 1>, kTilePanels}...};
 }
 
 // Both are indexed by the count of rows less one.
