@@ -15,6 +15,34 @@ void read_inputs(Call& call, nb::handle q, nb::handle k, nb::handle v, const nb:
   read_attention_options(call, options, args);
 }
 
+// Bad starts give some width that fits; the library then says what is wrong with them.
+int64_t longest_sequence(const Tensor& starts, int64_t all_tokens) {
+  const auto start = [&](int64_t index) {
+    const int64_t offset = index * starts.strides[0];
+    const int64_t value = starts.dtype == SOFTLANE_I32 ? static_cast<int32_t*>(starts.data)[offset]
+                                                       : static_cast<int64_t*>(starts.data)[offset];
+    return std::clamp<int64_t>(value, 0, all_tokens);
+  };
+  int64_t longest = 0;
+  for (int64_t index = 1; starts.rank == 1 && index < starts.shape[0]; ++index) {
+    longest = std::max(longest, start(index) - start(index - 1));
+  }
+  return longest;
+}
+
+int64_t weights_width(const softlane_attention_args& args) {
+  const int64_t keys = size_from_end(args.k, 2);
+  if (args.key_starts.dtype != SOFTLANE_NONE) {
+    const int64_t mask_width = size_from_end(args.mask, 1);
+    return mask_width != 1 ? mask_width : longest_sequence(args.key_starts, keys);
+  }
+  int64_t paged_keys = 0;
+  if (__builtin_mul_overflow(keys, size_from_end(args.page_table, 1), &paged_keys)) {
+    fail_value("page_table", "its pages' total size overflows");
+  }
+  return paged_keys;
+}
+
 nb::object attention(nb::handle q, nb::handle k, nb::handle v, const nb::dict& options,
                      nb::handle return_weights, nb::handle return_lse, nb::handle out,
                      nb::handle threads, nb::handle isa) {
@@ -24,13 +52,9 @@ nb::object attention(nb::handle q, nb::handle k, nb::handle v, const nb::dict& o
   AttentionExtras extras(return_weights, return_lse);
 
   const Shape rows = leading_axes(args.q, 1);
-  int64_t keys = 0;
-  if (__builtin_mul_overflow(size_from_end(args.k, 2), size_from_end(args.page_table, 1), &keys)) {
-    fail_value("page_table", "its pages' total size overflows");
-  }
   nb::object result =
       call.output(args.out, Sizes(rows).then(size_from_end(args.v, 1)).shape(), args.q.dtype, out);
-  extras.create(call, args, rows, keys, args.q.dtype);
+  extras.create(call, args, rows, weights_width(args), args.q.dtype);
   run_batches(
       call, leading_axes(args.q, 3),
       [&] {
