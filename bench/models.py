@@ -1,0 +1,213 @@
+"""Whole transformers models with PyTorch's attention and with softlane's, side by side.
+
+The two take turns on one copy of each model, in float32, and the best time of each counts.
+Exits with 1 if a model misses its target.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+import softlane
+from softlane.transformers import attention_forward
+
+Run = Callable[[], torch.Tensor]
+NO_SLOWER = 1 / 1.02
+TEXT = (
+    "The ferry left before dawn, and by noon the islands were behind us. Nobody on board had "
+    "slept, but the cook made soup, and the engineer told of a winter when the harbour froze. "
+)
+
+
+def load(kind: Any, name: str) -> Any:
+    return kind.from_pretrained(name, dtype=torch.float32)
+
+
+def token_ids(name: str, tokens: int) -> torch.Tensor:
+    ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT).input_ids
+    return torch.tensor([(ids * tokens)[:tokens]])
+
+
+def distilgpt2() -> tuple[Any, Run]:
+    name = "distilbert/distilgpt2"
+    model, ids = load(transformers.AutoModel, name), token_ids(name, 1024)
+    return model, lambda: model(ids, use_cache=False).last_hidden_state
+
+
+def minilm() -> tuple[Any, Run]:
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model, ids = load(transformers.AutoModel, name), token_ids(name, 128).repeat(8, 1)
+    visible = torch.arange(128) < torch.linspace(64, 128, 8)[:, None]
+    return model, lambda: model(ids, attention_mask=visible).last_hidden_state
+
+
+def vit() -> tuple[Any, Run]:
+    model = load(transformers.AutoModelForImageClassification, "google/vit-base-patch16-224")
+    image = torch.rand(1, 3, 224, 224) * 2 - 1
+    return model, lambda: model(image).logits
+
+
+def generate(model: Any, tokens: int, **arguments: Any) -> torch.Tensor:
+    ids: torch.Tensor = model.generate(
+        **arguments, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False
+    )
+    return ids
+
+
+def whisper() -> tuple[Any, Run]:
+    model = load(transformers.AutoModelForSpeechSeq2Seq, "openai/whisper-tiny")
+    spectrum = torch.rand(1, 80, 3000) - 0.5
+    return model, lambda: generate(model, 16, input_features=spectrum, language="en")
+
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def smollm2() -> tuple[Any, Run]:
+    model, ids = load(transformers.AutoModelForCausalLM, SMOLLM), token_ids(SMOLLM, 4097)
+    # A real prefill takes far longer than the benchmark, so a short one's keys and values repeat.
+    cache = model(ids[:, :128], logits_to_keep=1).past_key_values
+    for layer in cache.layers:
+        layer.keys, layer.values = (x.repeat(1, 1, 32, 1) for x in (layer.keys, layer.values))
+
+    def run() -> torch.Tensor:
+        cache.crop(4096 - cache.get_seq_length())
+        return generate(model, 8, inputs=ids, past_key_values=cache)
+
+    return model, run
+
+
+def smollm2_prompt() -> tuple[Any, Run]:
+    model, ids = load(transformers.AutoModelForCausalLM, SMOLLM), token_ids(SMOLLM, 4096)
+    return model, lambda: generate(model, 1, inputs=ids)
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    prepare: Callable[[], tuple[Any, Run]]
+    target: float = NO_SLOWER
+
+
+CASES = {
+    "distilgpt2": Case("distilgpt2's body, 1,024 tokens", distilgpt2, 1.15),
+    "minilm": Case("all-MiniLM-L6-v2, 8 texts padded to 128", minilm),
+    "vit": Case("ViT-Base, one image", vit),
+    "whisper": Case("whisper-tiny, 30 s and 16 tokens", whisper),
+    "smollm2": Case("SmolLM2-135M, 8 tokens after 4,096", smollm2, 1.15),
+    "smollm2-prompt": Case("SmolLM2-135M, a prompt of 4,096", smollm2_prompt),
+}
+SLOW = {"smollm2-prompt"}
+
+
+@dataclass(frozen=True, order=True)
+class Timing:
+    seconds: float
+    attention_seconds: float
+
+
+class Contender:
+    """An attention implementation, with a stopwatch around each of its calls."""
+
+    def __init__(self, name: str, forward: Callable[..., Any]) -> None:
+        self.name, self.forward, self.spent = name, forward, 0.0
+        transformers.AttentionInterface.register(name, self.attend)
+
+    def attend(self, *arguments: Any, **options: Any) -> Any:
+        start = time.perf_counter()
+        result = self.forward(*arguments, **options)
+        self.spent += time.perf_counter() - start
+        return result
+
+    def measure(self, model: Any, run: Run) -> tuple[Timing, torch.Tensor]:
+        model.set_attn_implementation(self.name)
+        self.spent = 0.0
+        start = time.perf_counter()
+        result = run()
+        timing = Timing(time.perf_counter() - start, self.spent)
+        if self.spent == 0:
+            raise SystemExit(f"the model did not use the attention {self.name!r}")
+        return timing, result
+
+
+def compare(contenders: list[Contender], model: Any, run: Run, repeats: int) -> list[Timing]:
+    timings: dict[Contender, list[Timing]] = {contender: [] for contender in contenders}
+    for repeat in range(repeats):
+        results = []
+        for contender in contenders[:: -1 if repeat % 2 else 1]:
+            timing, result = contender.measure(model, run)
+            timings[contender].append(timing)
+            results.append(result.double())
+        if not (results[0] - results[1]).abs().max() <= 1e-4 * results[0].abs().max():
+            raise SystemExit("the two attentions disagree")
+    return [min(timings[contender]) for contender in contenders]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    quick = [name for name in CASES if name not in SLOW]
+    parser.add_argument("--models", nargs="+", choices=CASES, default=quick)
+    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
+    parser.add_argument("--repeats", type=positive, default=5)
+    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    return parser.parse_args()
+
+
+@torch.inference_mode()
+def main() -> int:
+    options = parse_options()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    contenders = [
+        Contender("sdpa", sdpa_attention_forward),
+        Contender("softlane", attention_forward),
+    ]
+    machine = (
+        f"{softlane.cpu_name()} ({softlane.isa()}), softlane {softlane.__version__}, "
+        f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
+    )
+    print(machine, end="\n\n")
+    print(
+        "| model | threads | PyTorch ms | attention's share | softlane ms | attention's share "
+        "| speed-up | target |\n" + "| --- " * 8 + "|"
+    )
+    rows = []
+    for name in options.models:
+        case = CASES[name]
+        model, run = case.prepare()
+        for threads in options.threads:
+            torch.set_num_threads(threads)
+            theirs, ours = compare(contenders, model, run, options.repeats)
+            speedup = theirs.seconds / ours.seconds
+            met = speedup >= case.target
+            cells = [case.title, str(threads)]
+            for timing in theirs, ours:
+                share = timing.attention_seconds / timing.seconds
+                cells += [f"{1000 * timing.seconds:.0f}", f"{share:.0%}"]
+            cells += [f"{speedup:.2f}", f"{case.target:.2f}" + ("" if met else ", missed")]
+            print("|", " | ".join(cells), "|", flush=True)
+            times = {"pytorch": asdict(theirs), "softlane": asdict(ours)}
+            rows.append({"model": name, "threads": threads, **times, "met": met})
+    if options.json:
+        options.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=2) + "\n")
+    return 0 if all(row["met"] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
