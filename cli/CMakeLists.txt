@@ -9,7 +9,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
   check/*.cpp commands/*.cpp files/*.cpp heatmap/*.cpp selftest/*.cpp)
 add_library(softlane_cli_core STATIC ${core_sources})
 target_include_directories(softlane_cli_core PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(softlane_cli_core PUBLIC softlane::static PRIVATE softlane_cli_formats)
+target_link_libraries(softlane_cli_core PUBLIC softlane::static PRIVATE softlane::measure softlane_cli_formats)
 
 add_executable(softlane_cli main.cpp)
 set_target_properties(softlane_cli PROPERTIES

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "cli/commands/attend.h"
+#include "cli/commands/bench.h"
 #include "cli/commands/info.h"
 #include "cli/commands/softmax.h"
 #include "cli/files/text.h"
@@ -106,6 +107,24 @@ void add_attend_command(CLI::App& app) {
   command.callback([options] { run_attend(*options); });
 }
 
+void add_bench_command(CLI::App& app) {
+  const auto options = std::make_shared<BenchOptions>();
+  CLI::App& command =
+      *app.add_subcommand("bench", "Time each ISA beside the machine's limits and scalar code");
+  add_option(command, "workloads", options->workloads, "NAME",
+             "Workloads, or the groups encoder, causal, decode and softmax; by default all");
+  add_option(command, "--shape", options->shapes, "SHAPE",
+             "Your own: n=N,d=N[,m=N,heads=N,kv_heads=N,batch=N,causal], or rows=N,cols=N")
+      ->allow_extra_args(false);
+  add_option(command, "--isa", options->isas, "NAME,", "By default all that info lists")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_option(command, "--threads", options->threads, "N", "The most threads to use; by default 1");
+  add_option(command, "--seconds", options->seconds, "S", "The time for each row; by default 0.2");
+  command.add_flag("--json", options->json, "Print JSON in place of the table");
+  command.callback([options] { run_bench(*options); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Softmax and attention kernels for CPUs", "softlane");
   app.set_version_flag("--version", softlane_version());
@@ -113,6 +132,7 @@ int run(int argc, char** argv) {
   add_info_command(app);
   add_attend_command(app);
   add_softmax_command(app);
+  add_bench_command(app);
 
   try {
     app.parse(argc, argv);
