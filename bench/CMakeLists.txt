@@ -19,3 +19,9 @@ foreach(source IN LISTS bench_sources)
   target_link_libraries(${name} PRIVATE softlane_bench_harness)
   add_dependencies(benchmarks ${name})
 endforeach()
+
+target_link_libraries(baseline_bench PRIVATE softlane::baseline)
+
+# How compare.py measures the machine's limits.
+add_library(limit_adapter MODULE comparison/native/limit_adapter.cpp)
+target_link_libraries(limit_adapter PRIVATE softlane::measure)

@@ -1,0 +1,1 @@
+"""softlane beside its peers. bench/compare.py is the command."""

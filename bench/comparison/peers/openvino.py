@@ -1,0 +1,77 @@
+"""OpenVINO's CPU plugin, held to f32: by default it takes bf16 or f16 where the CPU has them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..data import Array, AttentionInputs, SoftmaxInputs, empty
+from . import Way
+
+# Without this module, importing OpenVINO reports no usage statistics.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino as ov  # noqa: E402
+import openvino.opset13 as ops  # noqa: E402
+
+_core = ov.Core()
+
+
+def version() -> str:
+    return str(ov.__version__).split("-")[0]
+
+
+def _compile(
+    name: str,
+    graph: Callable[..., Any],
+    inputs: list[Array],
+    out_shape: tuple[int, ...],
+    threads: int,
+    any_length: bool = False,
+) -> Way:
+    def shape_of(x: Array) -> list[int]:
+        return [-1, x.shape[1], -1, x.shape[3]] if any_length else list(x.shape)
+
+    parameters = [ops.parameter(shape_of(x), x.dtype) for x in inputs]
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "NUM_STREAMS": 1,
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    model = _core.compile_model(ov.Model([graph(*parameters)], parameters), "CPU", options)
+    request, out = model.create_infer_request(), empty(out_shape)
+    for index, x in enumerate(inputs):
+        request.set_input_tensor(index, ov.Tensor(x, shared_memory=True))
+    request.set_output_tensor(0, ov.Tensor(out, shared_memory=True))
+    request.arrays = inputs  # it holds only their addresses
+    # The compiled base class's method leaves out the Python wrapper's handling of arguments.
+    infer = super(ov.InferRequest, request).infer
+    return Way(name, partial(infer, {}, share_outputs=True, decode_strings=False), lambda: out)
+
+
+def attention(inputs: AttentionInputs, threads: int) -> Iterator[Way]:
+    case = inputs.case
+    if case.q_heads != case.kv_heads and not case.causal:
+        return  # it gets the folded case, which is quicker than repeated keys
+    arrays = [inputs.q, *inputs.kv_per_query_head()]
+    graph = partial(ops.scaled_dot_product_attention, causal=case.causal)
+    # The plugin chooses its kernel by whether the shapes are known when it compiles.
+    yield _compile("SDPA", graph, arrays, inputs.out_shape, threads)
+    yield _compile("SDPA, any length", graph, arrays, inputs.out_shape, threads, any_length=True)
+
+
+def softmax(inputs: SoftmaxInputs, threads: int) -> Iterator[Way]:
+    def graph(x: Any, mask: Any = None) -> Any:
+        if inputs.case.mask == "additive":
+            x = ops.add(x, mask)
+        elif inputs.case.mask == "boolean":
+            x = ops.select(mask, x, ops.constant(np.float32(-np.inf)))
+        return ops.softmax(x, inputs.case.axis)
+
+    name = {None: "Softmax", "additive": "Add, Softmax", "boolean": "Select, Softmax"}
+    arrays = [inputs.x] if inputs.mask is None else [inputs.x, inputs.mask]
+    yield _compile(name[inputs.case.mask], graph, arrays, inputs.x.shape, threads)
