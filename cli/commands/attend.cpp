@@ -78,12 +78,12 @@ Tokens query_tokens(const AttendOptions& options, const Tokens& keys, int64_t qu
   return {};
 }
 
-std::string draw_heatmap(const AttendOptions& options, const Inputs& inputs,
-                         const softlane_attention_args& args, const Context& context) {
+std::string draw_heatmap(const AttendOptions& options, const softlane_attention_args& args,
+                         const Context& context) {
   const Tokens keys =
-      options.tokens.empty() ? Tokens() : read_tokens(options.tokens, inputs.k.from_end(1));
-  const Tokens queries = query_tokens(options, keys, inputs.q.from_end(1));
-  Heatmap map = pool_weights(args, inputs.key_lengths, context);
+      options.tokens.empty() ? Tokens() : read_tokens(options.tokens, from_end(args.k, 1));
+  const Tokens queries = query_tokens(options, keys, from_end(args.q, 1));
+  Heatmap map = pool_weights(args, context);
   map.key_tokens = keys;
   map.query_tokens = queries;
   return draw_svg(map);
@@ -122,8 +122,7 @@ void run_attend(const AttendOptions& options) {
   const Array out(out_shape);
   const Array weights = output_for(options.weights, with_last(q_shape, inputs.k.from_end(1)));
   const Array lse = output_for(options.lse, {q_shape.begin(), q_shape.end() - 1});
-  const std::string svg =
-      options.heatmap.empty() ? "" : draw_heatmap(options, inputs, args, context);
+  const std::string svg = options.heatmap.empty() ? "" : draw_heatmap(options, args, context);
 
   softlane_attention_args wanted = args;
   wanted.out = out;

@@ -104,6 +104,7 @@ Array::Array(Shape shape, const std::vector<double>& values, softlane_dtype dtyp
 }
 
 Array Array::copy_of(const Tensor& tensor) {
+  if (tensor.dtype == SOFTLANE_NONE) return {};
   Array array(shape_of(tensor), tensor.dtype);
   const auto size = static_cast<int64_t>(softlane_dtype_size(tensor.dtype));
   for (int64_t i = 0; i < array.size(); ++i) {

@@ -106,11 +106,17 @@ bool is_heading(const Cells& cells, size_t width) {
   const size_t filled = count_filled(cells);
   if (filled == 0) return true;
   const size_t meant = std::ranges::count_if(cells, is_meant_as_value);
+  const size_t values = std::ranges::count_if(cells, is_value);
   if (filled != width) {
-    const size_t values = std::ranges::count_if(cells, is_value);
     return 2 * values <= filled && (meant < filled || (values == 0 && filled == 1));
   }
+
   return 2 * meant < filled && !is_meant_as_value(cells.front());
+}
+
+// Words, and a dash where a column has no unit.
+bool is_row_of_units(const Cells& cells) {
+  return std::ranges::count_if(cells, is_meant_as_value) == std::ranges::count(cells, "-");
 }
 
 // Whether the cells from `first` on read 0, 1, 2..., as pandas names columns.
@@ -143,6 +149,7 @@ void drop_headings(Grid& grid) {
   auto first = rows.begin();
   for (; first != rows.end(); ++first) {
     const bool announces = announces_row_names(first->cells, last.size()) && &first->cells != &last;
+    if (grid.has_header && is_row_of_units(first->cells)) continue;
     if (!announces && !is_heading(first->cells, width)) break;
     row_names = announces;
     grid.has_header = count_filled(first->cells) == width;

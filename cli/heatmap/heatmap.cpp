@@ -12,7 +12,6 @@ namespace {
 constexpr int64_t kMostPanels = 256;
 constexpr int64_t kMostCells = 65536;
 constexpr int64_t kMostCellsPerSide = 80;
-constexpr int64_t kWeightsAtOnce = int64_t{1} << 22;
 
 Heatmap empty_heatmap(const softlane_attention_args& args) {
   Heatmap map{.batch = from_end(args.q, 3),
@@ -50,10 +49,11 @@ void pool(const Array& weights, const Array& visible, int64_t first, Heatmap& ma
 
 }  // namespace
 
-Heatmap pool_weights(const softlane_attention_args& args, const Array& key_lengths,
-                     const Context& context) {
+Heatmap pool_weights(const softlane_attention_args& args, const Context& context,
+                     int64_t weights_at_once) {
+  const Array key_lengths = Array::copy_of(args.key_lengths);
   Heatmap map = empty_heatmap(args);
-  const int64_t step = std::max<int64_t>(kWeightsAtOnce / (map.panels() * map.keys), 1);
+  const int64_t step = std::max<int64_t>(weights_at_once / (map.panels() * map.keys), 1);
   for (int64_t first = 0; first < map.queries; first += step) {
     const int64_t end = std::min(first + step, map.queries);
     softlane_attention_args part = args;

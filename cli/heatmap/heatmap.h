@@ -33,9 +33,8 @@ struct Heatmap {
 };
 
 // The weights of the call `args` over dense keys, whose outputs are left alone. They are computed
-// a few queries at a time, so memory does not grow with queries times keys. `key_lengths` is the
-// array that args.key_lengths views.
-Heatmap pool_weights(const softlane_attention_args& args, const Array& key_lengths,
-                     const Context& context);
+// a few queries at a time, so memory does not grow with queries times keys.
+Heatmap pool_weights(const softlane_attention_args& args, const Context& context,
+                     int64_t weights_at_once = int64_t{1} << 22);
 
 }  // namespace softlane::cli

@@ -31,11 +31,20 @@ constexpr int kNanLevel = kLevels;
 constexpr int kHiddenLevel = -1;
 constexpr const char* kHiddenFill = "url(#hidden)";
 
+// The weight at the dark end of the colour bar: the least power of ten that none passes.
+double top_weight(const Heatmap& map) {
+  float largest = 0;
+  for (const float weight : map.cells) largest = weight > largest ? weight : largest;
+  double top = 1;
+  while (largest > 0 && largest <= top / 10) top /= 10;
+  return top;
+}
+
 // The square root spreads the small weights, which are most of them.
-int level_of(float weight) {
+int level_of(float weight, double top) {
   if (weight == Heatmap::kHidden) return kHiddenLevel;
   if (std::isnan(weight)) return kNanLevel;
-  return std::min(static_cast<int>(std::sqrt(weight) * kLevels), kLevels - 1);
+  return std::min(static_cast<int>(std::sqrt(weight / top) * kLevels), kLevels - 1);
 }
 
 // From cream through green to navy, ever darker, so that it reads in grey too.
@@ -85,7 +94,7 @@ Axis axis_for(const Tokens& tokens, int64_t count, int64_t per_cell, int64_t cel
 
 class Drawing {
  public:
-  explicit Drawing(const Heatmap& map) : map_(map) {
+  explicit Drawing(const Heatmap& map) : map_(map), top_(top_weight(map)) {
     const int64_t side = std::max(map.rows(), map.columns());
     numbered_ = side <= kMostNumberedCellsPerSide && std::ssize(map.cells) <= kMostNumberedCells;
     const int64_t room = map.panels() > 4 ? 360 : 560;
@@ -165,15 +174,16 @@ class Drawing {
                 " shape-rendering='crispEdges'");
     }
     rectangle(kMargin, kTop, kBar, kHeight, "none", " stroke='#999'");
-    for (const double weight : {0.0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0}) {
-      const int64_t x = kMargin + std::lround(std::sqrt(weight) * kBar);
+    for (const double share : {0.0, 0.02, 0.1, 0.25, 0.5, 1.0}) {
+      const int64_t x = kMargin + std::lround(std::sqrt(share) * kBar);
       rectangle(x, kTop + kHeight, 1, 3, "#777");
-      text(x, kTop + kHeight + 14, join(weight), " font-size='10' text-anchor='middle'");
+      text(x, kTop + kHeight + 14, join(share * top_), " font-size='10' text-anchor='middle'");
     }
 
     int64_t x = kMargin + kBar + 20;
     const auto legend = [&](int level, const std::string& fill, const char* name) {
-      if (std::ranges::count(map_.cells, level, level_of) == 0) return;
+      const auto has_level = [&](float weight) { return level_of(weight, top_) == level; };
+      if (std::ranges::none_of(map_.cells, has_level)) return;
       rectangle(x, kTop, kHeight, kHeight, fill, " stroke='#999'");
       text(x + kHeight + 5, kTop + 11, name);
       x += 74;
@@ -215,8 +225,8 @@ class Drawing {
     for (int64_t row = 0; row < map_.rows(); ++row) {
       const float* cells = &map_.cells[map_.index(panel, row, 0)];
       for (int64_t begin = 0, end = 0; begin < map_.columns(); begin = end) {
-        const int level = level_of(cells[begin]);
-        while (end < map_.columns() && level_of(cells[end]) == level) ++end;
+        const int level = level_of(cells[begin], top_);
+        while (end < map_.columns() && level_of(cells[end], top_) == level) ++end;
         if (level != kHiddenLevel) paths[level] += join('M', begin, ' ', row, 'h', end - begin);
       }
     }
@@ -233,7 +243,7 @@ class Drawing {
       for (int64_t column = 0; column < map_.columns(); ++column) {
         const float weight = map_.cells[map_.index(panel, row, column)];
         if (weight == Heatmap::kHidden) continue;
-        const bool dark = level_of(weight) > kLevels * 9 / 16;
+        const bool dark = level_of(weight, top_) > kLevels * 9 / 16;
         text(column * cell_ + cell_ / 2, row * cell_ + cell_ / 2 + 4, number_for(weight),
              dark ? " fill='#fff'" : "");
       }
@@ -242,6 +252,7 @@ class Drawing {
   }
 
   const Heatmap& map_;
+  double top_;
   std::ostringstream svg_;
   bool numbered_;
   bool upright_keys_;

@@ -35,6 +35,7 @@ TEST(Table, EverySpellingGivesTheSameMatrix) {
       "\uFEFFsep=;\r\n1.5;\u22122;\uFF13\r\n;;\r\n0.25;5;1'234.5\r\n;;\r\n",
       "Scores, layer 3; head 2\n\nx1,x2,x3\n1.5,-2,3\n0.25,5,1234.5\n",
       "2024 results\nExported,2024-01-05,\na,b,c\n1.5,-2,3\n0.25,5,1234.5\n",
+      "a,b,c\n-,kg,-\n1.5,-2,3\n0.25,5,1234.5\n",
       "Layer 3 scores\n1.5 -2 3\n0.25 5 1234.5\n",
       "Gr\366\337e;;\n1,5;-2;3\n0,25;5;1234,5\n",
       ",0,1,2\n0,1.5,-2,3\n1,0.25,5,1234.5\n",

@@ -33,6 +33,7 @@ def write_archives() -> None:
     q, k = SIGNED.astype("f4"), UNSIGNED.astype("u2")
     np.savez(FOLDER / "stored.npz", q=q, k=k)
     np.savez(FOLDER / "unnamed.npz", q)
+    np.savez(FOLDER / "qkv.npz", q=q, k=k, v=-q)
     np.savez_compressed(FOLDER / "compressed.npz", q=q, k=k)
     with mock.patch.object(zipfile, "ZIP64_LIMIT", 16):  # the records of an archive past 4 GiB
         np.savez(FOLDER / "zip64.npz", k=k, q=q)
