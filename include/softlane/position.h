@@ -4,6 +4,9 @@
 
 #include "softlane/base.h"
 
+/* Positions run from minus this to this; with tables, over the tables' rows. */
+#define SOFTLANE_MAX_POSITION (INT64_C(1) << 32)
+
 /* Turns pair i of each token's first rotary_dim elements by position * base^(-2i / rotary_dim),
  * or by the angle in the caller's tables. The other elements are copied. */
 typedef struct softlane_rope_args {
@@ -13,7 +16,7 @@ typedef struct softlane_rope_args {
   softlane_tensor positions; /* index, broadcast to [batch, tokens]; default: offset + token */
   int64_t offset;            /* does not combine with positions */
   int64_t rotary_dim;        /* even; default: dim, or twice the tables' width */
-  double base;               /* default: 10000; does not combine with tables */
+  double base;               /* 1 or more; default: 10000; does not combine with tables */
   softlane_tensor cos;       /* optional table, float [positions, rotary_dim / 2] */
   softlane_tensor sin;       /* comes with cos */
   int32_t interleaved;       /* pairs are (2i, 2i + 1); default: (i, i + rotary_dim / 2) */
@@ -31,7 +34,7 @@ typedef struct softlane_sinusoidal_positions_args {
   size_t struct_size;
   softlane_tensor out; /* float [tokens, dim] */
   int64_t offset;
-  double base; /* default: 10000 */
+  double base; /* 1 or more; default: 10000 */
 } softlane_sinusoidal_positions_args;
 
 SOFTLANE_API softlane_status softlane_sinusoidal_positions(

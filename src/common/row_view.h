@@ -14,6 +14,8 @@ struct RowView {
   [[nodiscard]] bool present() const { return dtype != SOFTLANE_NONE; }
   // Whether a kernel can use the rows where they lie.
   [[nodiscard]] bool is_plain() const { return dtype == SOFTLANE_F32 && column_stride == 1; }
+  // As on a middle axis: a cache line holds one element each of many rows.
+  [[nodiscard]] bool has_adjacent_rows() const { return row_stride == 1 && column_stride != 1; }
   // The part that starts at [row, column].
   [[nodiscard]] RowView from(int64_t row, int64_t column = 0) const {
     const int64_t offset = row * row_stride + column * column_stride;

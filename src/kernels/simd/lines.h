@@ -38,6 +38,16 @@ inline FloatLines plain_lines(const RowView& from, int64_t lines, int64_t length
   return spare;
 }
 
+// The same for a kernel that takes whole vectors only: a copy is filled up with zeros.
+inline FloatLines whole_vector_lines(const RowView& from, int64_t lines, int64_t length,
+                                     FloatLines spare) {
+  if (length % kLanes == 0) return plain_lines(from, lines, length, spare);
+  for (int64_t line = 0; line < lines; ++line)
+    store(zero(), spare[line] + length / kLanes * kLanes);
+  read_lines(from, lines, length, spare);
+  return spare;
+}
+
 // to[lane * to_row + i] = from[i][lane], for every lane and each i below `count`, which is 4 or
 // more.
 HWY_INLINE void lanes_to_rows(FloatLines from, int64_t count, float* to, int64_t to_row) {
@@ -51,8 +61,7 @@ HWY_INLINE void lanes_to_rows(FloatLines from, int64_t count, float* to, int64_t
 inline void write_lines(FloatLines from, int64_t lines, int64_t length, const RowView& to) {
   if (to.column_stride == 1 && to.row_stride == length && from.stride == length) {
     write_floats(from.data, to.data, to.dtype, 1, lines * length);
-  } else if (to.dtype == SOFTLANE_F32 && to.row_stride == 1 && to.column_stride != 1 &&
-             lines >= 4 && length >= kLanes) {
+  } else if (to.dtype == SOFTLANE_F32 && to.has_adjacent_rows() && lines >= 4 && length >= kLanes) {
     for (int64_t next = 0; next < length; next += kLanes) {
       const int64_t i = std::min(next, length - kLanes);
       lanes_to_rows({from.data + i, from.stride}, lines, lines_of<float>(to.from(0, i)).data,
