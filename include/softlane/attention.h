@@ -6,6 +6,7 @@
 
 #define SOFTLANE_MAX_HEAD_DIM 1024
 #define SOFTLANE_MAX_KEYS (INT64_C(1) << 24)
+#define SOFTLANE_MAX_MERGE_PARTS 65536
 
 /* Query i of a sequence with n queries and m keys has the position i + m - n, unless
  * SOFTLANE_CAUSAL_TOP_LEFT or `query_offsets` says otherwise. Key j has the position j. */
