@@ -6,12 +6,13 @@
 #include <random>
 
 #include "support/array.h"
+#include "support/attention_case.h"
 #include "support/isa_test.h"
+#include "support/random.h"
+#include "support/run_tight.h"
 
 namespace softlane::test {
 
-inline constexpr double kInf = std::numeric_limits<double>::infinity();
-inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kLargestFloat = std::numeric_limits<float>::max();
 
 // Runs `args` on x, into a new array.
@@ -20,7 +21,7 @@ inline Array softmax_of(const Array& x, const Context& context, softlane_softmax
   Array out(x.shape(), dtype);
   args.x = x;
   args.out = out;
-  softmax(args, context);
+  run_tight(softmax, softmax_workspace_size, args, context);
   return out;
 }
 

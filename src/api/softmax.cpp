@@ -3,8 +3,10 @@
 #include "api/check_memory.h"
 #include "api/check_tensor.h"
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "reference/softmax.h"
 #include "schedule/softmax.h"
+#include "schedule/softmax_gradients.h"
 
 namespace softlane::detail {
 namespace {
@@ -41,6 +43,33 @@ SoftmaxProblem check_shapes(const softlane_softmax_args& args, const Execution& 
   return problem;
 }
 
+SoftmaxBackwardProblem check_shapes(const softlane_softmax_backward_args& args,
+                                    const Execution& execution) {
+  const softlane_softmax_args forward = read_struct("forward", args.forward);
+  check_tensor("out", forward.out, float_types(execution), 1);
+  const SoftmaxProblem checked = check_options(forward, "out", forward.out, execution);
+  check_tensor("grad_out", args.grad_out, float_types(execution));
+  check_shape("grad_out", args.grad_out, shape_of(forward.out));
+  check_tensor("grad_x", args.grad_x, float_types(execution));
+  check_shape("grad_x", args.grad_x, shape_of(forward.out));
+  return {checked, args.grad_out, args.grad_x};
+}
+
+JacobianProblem check_shapes(const softlane_softmax_jacobian_args& args,
+                             const Execution& execution) {
+  check_tensor("y", args.y, float_types(execution), 1, SOFTLANE_MAX_RANK - 1);
+  const JacobianProblem problem{args.y, args.out};
+  if (problem.width() > SOFTLANE_MAX_JACOBIAN_WIDTH) {
+    fail("y", "its rows are ", problem.width(), " wide, but the limit is ",
+         SOFTLANE_MAX_JACOBIAN_WIDTH);
+  }
+  check_tensor("out", args.out, float_types(execution));
+  Tensor squares = args.y;
+  squares.shape[squares.rank++] = problem.width();
+  check_shape("out", args.out, shape_of(squares));
+  return problem;
+}
+
 }  // namespace
 }  // namespace softlane::detail
 
@@ -60,12 +89,49 @@ softlane_status softlane_softmax(const softlane_softmax_args* args,
 
 softlane_status softlane_softmax_workspace_size(const softlane_softmax_args* args,
                                                 const softlane_context* context, size_t* bytes) {
+  return query_workspace(context, bytes, softmax_arena_bytes, [&](const Execution& execution) {
+    return check_shapes(read_struct("args", args), execution);
+  });
+}
+
+softlane_status softlane_softmax_backward(const softlane_softmax_backward_args* args,
+                                          const softlane_context* context) {
   return guarded([&] {
-    size_t& result = require_pointer("bytes", bytes);
     const Execution execution = read_context(context);
-    const SoftmaxProblem problem = check_shapes(read_struct("args", args), execution);
-    result = execution.isa == SOFTLANE_ISA_REFERENCE
-                 ? 0
-                 : workspace_size_for(softmax_arena_bytes(problem, execution));
+    const SoftmaxBackwardProblem problem = check_shapes(read_struct("args", args), execution);
+    check_memory({{"out", problem.forward.out},
+                  {"mask", problem.forward.mask},
+                  {"grad_out", problem.grad_out}},
+                 {{"grad_x", problem.grad_x, &problem.grad_out}}, execution);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax_backward(problem);
+    run_softmax_backward(problem, execution);
+  });
+}
+
+softlane_status softlane_softmax_backward_workspace_size(const softlane_softmax_backward_args* args,
+                                                         const softlane_context* context,
+                                                         size_t* bytes) {
+  return query_workspace(context, bytes, softmax_backward_arena_bytes,
+                         [&](const Execution& execution) {
+                           return check_shapes(read_struct("args", args), execution);
+                         });
+}
+
+softlane_status softlane_softmax_jacobian(const softlane_softmax_jacobian_args* args,
+                                          const softlane_context* context) {
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const JacobianProblem problem = check_shapes(read_struct("args", args), execution);
+    check_memory({{"y", problem.y}}, {{"out", problem.out}}, execution);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax_jacobian(problem);
+    run_jacobian(problem, execution);
+  });
+}
+
+softlane_status softlane_softmax_jacobian_workspace_size(const softlane_softmax_jacobian_args* args,
+                                                         const softlane_context* context,
+                                                         size_t* bytes) {
+  return query_workspace(context, bytes, jacobian_arena_bytes, [&](const Execution& execution) {
+    return check_shapes(read_struct("args", args), execution);
   });
 }

@@ -21,4 +21,17 @@ struct SoftmaxProblem {
   [[nodiscard]] int64_t width() const { return out.shape[axis]; }
 };
 
+struct SoftmaxBackwardProblem {
+  SoftmaxProblem forward;  // without x
+  Tensor grad_out;
+  Tensor grad_x;
+};
+
+struct JacobianProblem {
+  Tensor y;    // [..., width]
+  Tensor out;  // [..., width, width]
+
+  [[nodiscard]] int64_t width() const { return y.shape[y.rank - 1]; }
+};
+
 }  // namespace softlane::detail

@@ -46,4 +46,39 @@ void softmax(const SoftmaxProblem& problem) {
   }
 }
 
+void softmax_backward(const SoftmaxBackwardProblem& problem) {
+  const SoftmaxProblem& forward = problem.forward;
+  const bool log = forward.options.log;
+  for (int64_t row = 0; row < row_count(forward.out, forward.axis); ++row) {
+    const TensorRow y(forward.out, forward.axis, row);
+    const TensorRow mask(forward.mask, forward.axis, row);
+    const TensorRow grad_out(problem.grad_out, forward.axis, row);
+    const TensorRow grad_x(problem.grad_x, forward.axis, row);
+    const auto visible = [&](int64_t i) {
+      return bias(forward, mask, i) != kHidden && y[i] != kHidden;
+    };
+
+    double sum = 0;
+    for (int64_t i = 0; i < forward.width(); ++i) {
+      if (visible(i)) sum += log ? grad_out[i] : grad_out[i] * y[i];
+    }
+    for (int64_t i = 0; i < forward.width(); ++i) {
+      const double slope = log ? grad_out[i] - std::exp(y[i]) * sum : y[i] * (grad_out[i] - sum);
+      grad_x.set(i, visible(i) ? forward.options.scale * slope : 0);
+    }
+  }
+}
+
+void softmax_jacobian(const JacobianProblem& problem) {
+  const int last = problem.y.rank - 1;
+  const int64_t width = problem.width();
+  for (int64_t row = 0; row < row_count(problem.y, last); ++row) {
+    const TensorRow y(problem.y, last, row);
+    for (int64_t i = 0; i < width; ++i) {
+      const TensorRow out(problem.out, last + 1, row * width + i);
+      for (int64_t j = 0; j < width; ++j) out.set(j, (i == j ? y[i] : 0) - y[i] * y[j]);
+    }
+  }
+}
+
 }  // namespace softlane::detail::reference

@@ -162,13 +162,13 @@ class LongRows {
 bool goes_across(const SoftmaxKernels& kernels, const RowView& x, int64_t rows, int64_t width) {
   if (width < kernels.lanes) return true;
   const bool fills_lanes = 3 * round_up(rows, kernels.across_rows) <= 4 * rows;
-  return fills_lanes && x.row_stride == 1 && x.column_stride != 1;
+  return fills_lanes && x.has_adjacent_rows();
 }
 
 int64_t rows_per_tile(const SoftmaxKernels& kernels, const RowView& x, int64_t width) {
   const int64_t fitting = kTileElements / round_up(width, kSoftmaxSumLanes);
   // Rows that share cache lines are read together.
-  const int64_t least = x.row_stride == 1 && x.column_stride != 1 ? kernels.across_rows / 2 : 1;
+  const int64_t least = x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
   const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxTileRows);
   return rows > kernels.lanes ? rows - rows % kernels.lanes : rows;
 }

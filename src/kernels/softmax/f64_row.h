@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/softmax/biases.h"
 #include "kernels/softmax/staging.h"
 
 SOFTLANE_BEGIN_ISA
@@ -14,16 +15,8 @@ class F64Row {
   F64Row(const SoftmaxTile& tile, const SoftmaxScratch& scratch)
       : staging_(tile, scratch), width_(tile.width), scale_(tile.options.scale) {
     x_ = staging_.read_x(0).data;
-    if (tile.mask.dtype == SOFTLANE_BOOL) {
-      const int8_t* flags = lines_of<int8_t>(tile.mask).data;
-      for (int64_t i = 0; i < tile.width; ++i) {
-        const bool hidden =
-            (flags[i * tile.mask.column_stride] != 0) == tile.options.mask_true_hides;
-        scratch.mask[i] = hidden ? -kInfinity : 0;
-      }
-      mask_ = scratch.mask;
-    } else if (tile.mask.present()) {
-      mask_ = staging_.read_float_mask().data;
+    if (tile.mask.present()) {
+      mask_ = read_biases(tile.mask, tile.options.mask_true_hides, 1, width_, {scratch.mask}).data;
     }
   }
 
