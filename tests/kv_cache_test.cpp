@@ -192,6 +192,19 @@ TEST_P(KvCache, TakesAttentionsOptionsAndAWorkspace) {
   EXPECT_TRUE(same_bits(half(weights, 0), half(weights, 1)));
 }
 
+TEST(KvCacheSlabs, AForkOutlivesTheLargeCacheThatItShares) {
+  const Array k = Array::normal({1, 1100, 1024}, 16);  // 9 MB in the cache
+  const Array q = Array::normal({1, 1, 1024}, 17);
+  KVCache cache({.kv_heads = 1, .head_dim = 1024});
+  cache.append(k.slice(1, 0, 1030), k.slice(1, 0, 1030));
+  cache = cache.fork();
+  cache.truncate(700);
+  cache.append(k.slice(1, 700, 1100), k.slice(1, 700, 1100));
+  Array expected({1, 1, 1024});
+  attention({.q = q, .k = k, .v = k, .out = expected});
+  EXPECT_TRUE(same_bits(cached(cache, q, 1024, {}), expected));
+}
+
 TEST(KvCacheThreads, ForksMayBeMadeAndChangedAtOnce) {
   const Array k = Array::normal({1, 200, 8}, 13);
   const Array q = Array::normal({1, 1, 8}, 14);

@@ -6,6 +6,11 @@
 namespace softlane::detail {
 namespace {
 
+// A cache that has grown large takes its pages in slabs, which can lie on huge pages: decode reads
+// them much faster. A fork starts small again, or every beam would pin a slab for a few tokens.
+constexpr int64_t kSlabBytes = int64_t{4} << 20;
+constexpr int64_t kSlabsFromBytes = 2 * kSlabBytes;
+
 StoredRows rows_of_page(int64_t kv_heads, int64_t dim, DType dtype) {
   const int64_t shape[] = {kv_heads, KvPages::kTokens, dim};
   return {softlane_dense(nullptr, dtype, 3, shape),
@@ -38,7 +43,7 @@ KvPages::Page KvPages::page_at(std::byte* memory, int64_t* bytes) const {
 }
 
 void KvPages::unshare(int64_t index) {
-  const SharedMemory own(page_bytes_);
+  const SharedMemory own(std::make_shared<Buffer>(page_bytes_), 0);
   const Page from = page(index);
   const Page to = page_at(own.data());
   const int64_t tokens = std::clamp<int64_t>(length_ - index * kTokens, 0, kTokens);
@@ -55,11 +60,20 @@ KvPages KvPages::fork() const {
   KvPages copy(k.shape[0], k.shape[2], layout_.v.rows.shape[2], k.dtype);
   const int64_t used = ceil_div(length_, kTokens);
   copy.length_ = length_;
+  copy.inherited_pages_ = used;
   copy.pages_.assign(pages_.begin(), pages_.begin() + used);
   copy.addresses_.assign(addresses_.begin(), addresses_.begin() + used);
   // The source keeps its open page to itself, so what it has reserved stays good.
   if (length_ % kTokens != 0) copy.unshare(used - 1);
   return copy;
+}
+
+void KvPages::add_slab(int64_t count) {
+  const auto slab = std::make_shared<Buffer>(count * page_bytes_);
+  for (int64_t i = 0; i < count; ++i) {
+    pages_.emplace_back(slab, i * page_bytes_);
+    addresses_.push_back(pages_.back().data());
+  }
 }
 
 void KvPages::make_room(int64_t length) {
@@ -69,11 +83,11 @@ void KvPages::make_room(int64_t length) {
   for (size_t index = length_ / kTokens; index < std::min(needed, had); ++index) {
     if (pages_[index].is_shared()) unshare(static_cast<int64_t>(index));
   }
+  if (needed <= had) return;
+  const bool large =
+      static_cast<int64_t>(needed - inherited_pages_) * page_bytes_ >= kSlabsFromBytes;
   try {
-    while (pages_.size() < needed) {
-      pages_.emplace_back(page_bytes_);
-      addresses_.push_back(pages_.back().data());
-    }
+    while (pages_.size() < needed) add_slab(large ? ceil_div(kSlabBytes, page_bytes_) : 1);
   } catch (...) {
     // Memory has just run out, so give back what was taken.
     pages_.erase(pages_.begin() + static_cast<ptrdiff_t>(had), pages_.end());

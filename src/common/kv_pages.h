@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -48,7 +49,8 @@ class KvPages {
   // Not a shared_ptr, whose use_count does not order another owner's last reads before our writes.
   class SharedMemory {
    public:
-    explicit SharedMemory(int64_t bytes) : block_(new Block{Buffer(bytes)}) {}
+    SharedMemory(std::shared_ptr<Buffer> slab, int64_t offset)
+        : block_(new Block{std::move(slab), offset}) {}
     SharedMemory(const SharedMemory& other) noexcept : block_(other.block_) { ++block_->owners; }
     SharedMemory& operator=(SharedMemory other) noexcept {
       std::swap(block_, other.block_);
@@ -59,11 +61,12 @@ class KvPages {
     }
 
     [[nodiscard]] bool is_shared() const { return block_->owners > 1; }
-    [[nodiscard]] std::byte* data() const { return block_->memory.data(); }
+    [[nodiscard]] std::byte* data() const { return block_->slab->data() + block_->offset; }
 
    private:
     struct Block {
-      Buffer memory;
+      std::shared_ptr<Buffer> slab;  // which other pages may lie in too
+      int64_t offset;
       std::atomic<int64_t> owners{1};
     };
     Block* block_;
@@ -72,10 +75,13 @@ class KvPages {
   [[nodiscard]] Page page_at(std::byte* memory, int64_t* bytes = nullptr) const;
   // Replaces a page by a new one with the same tokens.
   void unshare(int64_t index);
+  // Adds pages that are allocated together.
+  void add_slab(int64_t count);
 
   Page layout_;
   int64_t page_bytes_ = 0;
   int64_t length_ = 0;
+  size_t inherited_pages_ = 0;  // how many it had as a new fork
   std::vector<SharedMemory> pages_;
   std::vector<std::byte*> addresses_;  // of pages_, as attention wants them
 };
