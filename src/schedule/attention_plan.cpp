@@ -153,8 +153,9 @@ AttentionTask AttentionTasks::at(int64_t number) const {
   const int64_t first_row = tile * plan_.task_rows;
   const int64_t rows =
       std::min<int64_t>(plan_.task_rows, sequence.queries * plan_.task_heads - first_row);
-  return {sequence, head_set * plan_.task_heads, plan_.task_heads, first_row,
-          static_cast<int>(rows)};
+  const int64_t first_head = head_set * plan_.task_heads;
+  return {sequence,  first_head / problem_.group(), first_head, plan_.task_heads,
+          first_row, static_cast<int>(rows)};
 }
 
 }  // namespace softlane::detail

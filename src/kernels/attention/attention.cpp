@@ -87,7 +87,7 @@ class Attention {
     }
   }
 
-  void score(const Panel& panel, int64_t block, KeyRange range) {
+  void score(Panel& panel, int64_t block, KeyRange range) {
     if (block != open_block_) open(block);
     panel.score(keys_, range, panel_count_, scratch_, prefetcher_);
     apply_score_options(problem_, panel, keys_, visibility_, block, range.aligned(Panel::kKeyStep));
@@ -119,16 +119,18 @@ class Attention {
   }
 
   HWY_NOINLINE void open(int64_t block) {
-    open_block_ = block;
+    const bool first = std::exchange(open_block_, block) < 0;
     const KeyRange range = KeyRange::around(sight_.at_most(block));
     keys_.open(problem_, task_, block, range);
     values_.open(problem_, task_, block, range);
 
     prefetcher_.clear();
-    if (!prefetch_block(task_, sight_, block + kBlockKeys) && next_task_ != nullptr) {
+    const bool last = !prefetch_block(task_, sight_, block + kBlockKeys);
+    if (last && next_task_ != nullptr) {
       const Rows rows(*next_task_);
       prefetch_block(*next_task_, Sight(problem_, rows), 0);
     }
+    if (first && panel_count_ > 1) prefetch_rows();
     prefetcher_.pace(panel_count_ * Panel::prefetch_steps(problem_, task_.rows) * range.count() /
                      kBlockKeys);
   }
@@ -137,15 +139,28 @@ class Attention {
   bool prefetch_block(const AttentionTask& task, const Sight& sight, int64_t from) {
     const int64_t block = sight.next_block(from, sight.end());
     if (block >= sight.end()) return false;
-    const KeyRange range = KeyRange::around(sight.at_most(block));
-    for (const Tensor* store : {&problem_.k, &problem_.v}) {
-      if (store->strides[3] != 1) continue;
-      const std::byte* rows[kBlockKeys];
-      locate_keys(problem_, task, *store, block, range, rows);
-      prefetcher_.add(rows + range.begin, range.count(),
-                      store->shape[3] * element_size(store->dtype));
-    }
+    for_each_run(problem_, task, problem_.k, block, KeyRange::around(sight.at_most(block)),
+                 [&](const std::byte* keys, int first, int count) {
+                   const KeyRun values =
+                       problem_.locate(problem_.v, task.sequence, task.kv_head, block + first);
+                   prefetcher_.add({problem_.k, keys}, {problem_.v, values.data}, count);
+                 });
     return true;
+  }
+
+  // Queues this task's output and the next task's queries.
+  void prefetch_rows() {
+    const AttentionTask& next = next_task_ != nullptr ? *next_task_ : task_;
+    const auto first_row = [](const Tensor& tensor, const AttentionTask& task, int64_t head) {
+      return Prefetcher::Stream(
+          tensor,
+          address(tensor, offset_of(tensor, task.sequence.index, task.first_head + head,
+                                    task.sequence.first_query + task.first_row / task.heads)));
+    };
+    for (int64_t head = 0; head < task_.heads; ++head) {
+      prefetcher_.add(first_row(problem_.out, task_, head), first_row(problem_.q, next, head),
+                      ceil_div(std::max(task_.rows, next.rows), task_.heads));
+    }
   }
 
   void export_rows(const Panel& panel, const float* factors, float* values, int64_t stride) const {
@@ -168,7 +183,7 @@ class Attention {
   }
 
   // A second walk over the keys, now that each row's max and sum are known.
-  HWY_NOINLINE void write_weights(const Panel& panel, const Normaliser& normaliser) {
+  HWY_NOINLINE void write_weights(Panel& panel, const Normaliser& normaliser) {
     const Tensor& weights = problem_.weights;
     std::byte* starts[kMaxPanelRows];
     panel.rows.locate(weights, starts);
@@ -204,9 +219,10 @@ class Attention {
   StoredBlock values_;
   int64_t open_block_ = -1;
   int panel_count_ = 0;
+
   Prefetcher prefetcher_;
   Visibility visibility_;
-  Panel panels_[kMaxPanels];
+  Panel panels_[Panel::kPerTask];
 };
 
 template <class Use>

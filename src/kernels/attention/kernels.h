@@ -22,6 +22,7 @@ inline constexpr int kWidestLanes = 16;
 // first_head + r % heads, so that a group's heads lie side by side and read K and V once.
 struct AttentionTask {
   Sequence sequence;
+  int64_t kv_head;
   int64_t first_head;
   int64_t heads;
   int64_t first_row;

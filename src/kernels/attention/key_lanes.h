@@ -3,8 +3,7 @@
 // chain of multiply-adds as in prefill. Both products convert their vectors in registers.
 #pragma once
 
-#include "kernels/attention/prefetch.h"
-#include "kernels/attention/scratch.h"
+#include "kernels/attention/key_columns.h"
 #include "kernels/simd/tile.h"
 
 SOFTLANE_BEGIN_ISA
@@ -16,7 +15,8 @@ struct RowsProduct {
   const float* a;
   const std::byte* const* b;
   int depth;
-  int64_t begin;  // the columns of b and c, in whole vectors
+  int64_t b_step;  // elements from one vector of a row of b to the next
+  int64_t begin;   // the columns of b and c, in vectors
   int64_t end;
   float* c;
   int64_t c_stride;
@@ -26,13 +26,13 @@ struct RowsProduct {
 
 inline constexpr int kMaxTileRows = 6;
 inline constexpr int kStepsPerPrefetch = 8;
-constexpr int tile_vectors(int rows) { return rows * 4 <= kRegisters * 3 / 4 && rows != 3 ? 4 : 2; }
+constexpr int tile_vectors(int rows) { return std::min(4, kRegisters * 3 / 4 / rows); }
 
 template <class T, int rows, int vectors>
 HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
                                  Prefetcher& prefetcher) {
   const auto c = [&](int row, int vector) {
-    return product.c + row * product.c_stride + column + vector * kLanes;
+    return product.c + row * product.c_stride + (column + vector) * kLanes;
   };
   Tile<rows, vectors> tile;
   tile.clear();
@@ -40,15 +40,19 @@ HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
     tile.for_each([&](Vec& sum, int row, int vector)
                       SOFTLANE_LAMBDA { sum = load(c(row, vector)); });
   }
-  for (int64_t first = 0; first < product.depth; first += kStepsPerPrefetch) {
+  const auto add_step = [&](int64_t i) SOFTLANE_LAMBDA {
+    tile.add_outer_product(product.a + i, kBlockKeys,
+                           reinterpret_cast<const T*>(product.b[i]) + column * product.b_step,
+                           product.b_step);
+  };
+  int64_t i = 0;
+  for (; i + kStepsPerPrefetch <= product.depth; i += kStepsPerPrefetch) {
     prefetcher.step();
-    const int64_t end = std::min<int64_t>(first + kStepsPerPrefetch, product.depth);
-#pragma GCC unroll 1
-    for (int64_t i = first; i < end; ++i) {
-      tile.add_outer_product(product.a + i, kBlockKeys,
-                             reinterpret_cast<const T*>(product.b[i]) + column);
-    }
+#pragma GCC unroll 4
+    for (int step = 0; step < kStepsPerPrefetch; ++step) add_step(i + step);
   }
+#pragma GCC unroll 1
+  for (; i < product.depth; ++i) add_step(i);
   if (product.mode == RowsProduct::kAddRescaled) {
     tile.for_each([&](Vec& sum, int row, int vector) SOFTLANE_LAMBDA {
       sum = hn::MulAdd(load(c(row, vector)), splat(product.rescale[row]), sum);
@@ -61,11 +65,13 @@ template <class T, int rows>
 HWY_NOINLINE void multiply_rows(const RowsProduct product, Prefetcher& prefetcher) {
   constexpr int kVectors = tile_vectors(rows);
   int64_t column = product.begin;
-  for (; column + kVectors * kLanes <= product.end; column += kVectors * kLanes) {
+  // Two tiles of 2 vectors beat 3 and 1.
+  for (; column + kVectors <= product.end && (kVectors != 3 || column + 4 != product.end);
+       column += kVectors) {
     multiply_columns<T, rows, kVectors>(product, column, prefetcher);
   }
-  if (kVectors > 2 && column + 2 * kLanes <= product.end) {
-    multiply_columns<T, rows, 2>(product, std::exchange(column, column + 2 * kLanes), prefetcher);
+  for (; kVectors > 2 && column + 2 <= product.end; column += 2) {
+    multiply_columns<T, rows, 2>(product, column, prefetcher);
   }
   if (column < product.end) multiply_columns<T, rows, 1>(product, column, prefetcher);
 }
@@ -89,61 +95,10 @@ inline void multiply(RowsProduct product, int rows, DType dtype, Prefetcher& pre
   }
 }
 
-// Block b of the result is the 16 bytes at rows[b * count] + offset.
-template <int count, class D>
-HWY_INLINE hn::Vec<D> gather_blocks(D d, const std::byte* const* rows, int64_t offset) {
-  constexpr int kBlocks = hn::MaxLanes(D()) / count;
-  if constexpr (kBlocks == 1) {
-    return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(rows[0]) + offset);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, gather_blocks<count>(half, rows + kBlocks / 2 * count, offset),
-                       gather_blocks<count>(half, rows, offset));
-  }
-}
-
-// columns[i * kBlockKeys + key] = rows[key][first + i], for i below `depth`. `Bits` is an integer
-// of the elements' size.
-template <class Bits>
-HWY_NOINLINE void transpose_keys(const std::byte* const* rows, KeyRange range, int64_t first,
-                                 int depth, Bits* columns, Prefetcher& prefetcher) {
-  constexpr int kSide = 16 / sizeof(Bits);
-  constexpr int kKeys = kLanes / 4 * kSide;
-  const hn::ScalableTag<Bits> d;
-  const int whole = depth / kSide * kSide;
-  for (int key = range.aligned(kKeys).begin; key < range.end; key += kKeys) {
-    for (int i = 0; i < whole; i += kSide) {
-      if (sizeof(Bits) < 4 || i % 16 == 0) prefetcher.step();
-      hn::Vec<decltype(d)> x[kSide];
-      SOFTLANE_UNROLLED
-      for (int r = 0; r < kSide; ++r) x[r] = gather_blocks<kSide>(d, rows + key + r, first + i);
-      // log2(kSide) perfect shuffles transpose the square in each 128-bit block.
-      SOFTLANE_UNROLLED
-      for (int round = 1; round < kSide; round *= 2) {
-        hn::Vec<decltype(d)> shuffled[kSide];
-        SOFTLANE_UNROLLED
-        for (int r = 0; r < kSide / 2; ++r) {
-          shuffled[2 * r] = hn::InterleaveLower(d, x[r], x[r + kSide / 2]);
-          shuffled[2 * r + 1] = hn::InterleaveUpper(d, x[r], x[r + kSide / 2]);
-        }
-        SOFTLANE_UNROLLED
-        for (int r = 0; r < kSide; ++r) x[r] = shuffled[r];
-      }
-      SOFTLANE_UNROLLED
-      for (int r = 0; r < kSide; ++r) hn::Store(x[r], d, columns + (i + r) * kBlockKeys + key);
-    }
-    for (int i = whole; i < depth; ++i) {
-      for (int k = key; k < key + kKeys; ++k) {
-        std::memcpy(columns + i * kBlockKeys + k, rows[k] + (first + i) * sizeof(Bits),
-                    sizeof(Bits));
-      }
-    }
-  }
-}
-
 class KeyLanes : public PanelState {
  public:
   static constexpr int kKeyStep = kLanes;
+  static constexpr int kPerTask = 1;
 
   // Transposing K costs about as much as a few more rows would, and so does a lone vector of rows.
   static bool suits(int rows) {
@@ -153,11 +108,11 @@ class KeyLanes : public PanelState {
   static int rows_to_take(int left) { return left; }
   static int64_t prefetch_steps(const AttentionProblem& problem, int rows) {
     const int64_t groups = ceil_div(rows, kMaxTileRows);
-    const int64_t tile_width = tile_vectors(rows / static_cast<int>(groups)) * kLanes;
-    const int64_t transposes =
-        kBlockKeys * problem.dim / (kLanes * (problem.k.dtype == SOFTLANE_I8 ? 64 : 16));
-    return transposes + groups * kBlockKeys * (problem.dim + problem.value_dim) /
-                            (tile_width * kStepsPerPrefetch);
+    const int vectors = tile_vectors(rows / static_cast<int>(groups));
+    const int64_t score_steps = ceil_div(kBlockKeys / kLanes, vectors) * problem.dim;
+    const int64_t value_steps = ceil_div(ceil_div(problem.value_dim, kLanes), vectors) * kBlockKeys;
+    return kBlockKeys / kLanes * ceil_div(problem.dim, kDepthStep) +
+           groups * (score_steps + value_steps) / kStepsPerPrefetch;
   }
 
   // Queries are stored as [step][row][kDepthStep].
@@ -214,24 +169,28 @@ class KeyLanes : public PanelState {
   }
 
   void score(StoredBlock& keys, KeyRange range, int /*panels*/, const Scratch& scratch,
-             Prefetcher& prefetcher) const {
+             Prefetcher& prefetcher) {
     const StoredBlock::Scattered k = keys.scattered(1);
-    const int64_t size = element_size(k.dtype);
-    const std::byte* columns[kDepthStep];
-    for (int i = 0; i < kDepthStep; ++i) columns[i] = scratch.key_columns + i * kBlockKeys * size;
     range = range.aligned(kLanes);
-    for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
-      const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
-      with_storage_type(k.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
-        using Bits = hwy::UnsignedFromSize<sizeof(T)>;
-        transpose_keys(k.rows, range, first, depth, reinterpret_cast<Bits*>(scratch.key_columns),
-                       prefetcher);
-      });
-      multiply(
-          {queries + first * rows.count(), columns, depth, range.begin, range.end, scores,
-           kBlockKeys, first == 0 ? RowsProduct::kReplace : RowsProduct::kContinueChain, rescale},
-          rows.count(), k.dtype, prefetcher);
-    }
+    with_storage_type(k.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      using Bits = hwy::UnsignedFromSize<sizeof(T)>;
+      using Columns = KeyColumns<Bits>;
+      auto* const transposed = reinterpret_cast<Bits*>(scratch.key_columns);
+      if (columns_dtype_ != k.dtype) {
+        columns_dtype_ = k.dtype;
+        for (int i = 0; i < kDepthStep; ++i) {
+          columns_[i] = reinterpret_cast<std::byte*>(transposed + Columns::column_offset(i));
+        }
+      }
+      for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
+        const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
+        Columns::fill(k.rows, range, first, depth, transposed, prefetcher);
+        multiply({queries + first * rows.count(), columns_, depth, Columns::kGroupSize,
+                  range.begin / kLanes, range.end / kLanes, scores, kBlockKeys,
+                  first == 0 ? RowsProduct::kReplace : RowsProduct::kContinueChain, rescale},
+                 rows.count(), k.dtype, prefetcher);
+      }
+    });
   }
 
   // Turns scores into exp(score - max). Key j goes to sum j % 4, as in every layout.
@@ -263,8 +222,8 @@ class KeyLanes : public PanelState {
   void add_values(StoredBlock& values, KeyRange range, int /*panels*/, const Scratch& scratch,
                   Prefetcher& prefetcher) const {
     const StoredBlock::Scattered v = values.scattered(kLanes);
-    multiply({score_at(0, range.begin), v.rows + range.begin, range.count(), 0,
-              round_up(values.width(), kLanes), outputs, scratch.value_width,
+    multiply({score_at(0, range.begin), v.rows + range.begin, range.count(), kLanes, 0,
+              ceil_div(values.width(), kLanes), outputs, scratch.value_width,
               RowsProduct::kAddRescaled, rescale},
              rows.count(), v.dtype, prefetcher);
   }
@@ -279,6 +238,10 @@ class KeyLanes : public PanelState {
       }
     }
   }
+
+ private:
+  const std::byte* columns_[kDepthStep];
+  DType columns_dtype_ = SOFTLANE_NONE;
 };
 
 SOFTLANE_END_ISA

@@ -1,49 +1,96 @@
-// Brings in the next block's rows a few at a time, between multiplications. The hardware's own
-// prefetcher only runs while loads do, and a burst of prefetches stalls as a burst of misses would.
+// Brings in the rows that come next, a few lines at a time between multiplications. A burst of
+// prefetches stalls as a burst of misses would. Two tensors advance together and in address order,
+// which keeps the hardware's prefetcher running ahead on both.
 #pragma once
 
-#include "kernels/attention/kernels.h"
-#include "kernels/simd/target.h"
+#include <bit>
+
+#include "kernels/attention/rows.h"
 
 SOFTLANE_BEGIN_ISA
 
 class Prefetcher {
  public:
-  void clear() { next_ = count_ = 0; }
+  // Evenly spaced rows of a tensor, from `first` on.
+  struct Stream {
+    const std::byte* first;
+    int64_t step;
+    int64_t row_bytes;
 
-  void add(const std::byte* const* rows, int count, int64_t row_bytes) {
-    count = std::min(count, kCapacity - count_);
-    std::copy_n(rows, count, rows_ + count_);
-    std::fill_n(bytes_ + count_, count, static_cast<uint16_t>(row_bytes));
-    count_ += count;
+    Stream() = default;
+    Stream(const Tensor& tensor, const std::byte* row)
+        : first(row),
+          step(tensor.strides[2] * element_size(tensor.dtype)),
+          row_bytes(tensor.shape[3] * element_size(tensor.dtype)) {}
+  };
+
+  void clear() {
+    next_ = end_ = runs_;
+    offset_ = pieces_ = 0;
   }
 
-  // Spreads the rows over about this many calls of step().
+  // What does not fit in the queue is left to the hardware.
+  void add(const Stream& a, const Stream& b, int64_t rows) {
+    if (end_ == std::end(runs_)) return;
+    int64_t bytes = std::max(a.row_bytes, b.row_bytes);
+    if (a.step == a.row_bytes && b.step == b.row_bytes) bytes *= std::exchange(rows, 1);
+    *end_++ = {reinterpret_cast<uintptr_t>(a.first),
+               reinterpret_cast<uintptr_t>(b.first),
+               a.step,
+               b.step,
+               bytes,
+               rows};
+    pieces_ += rows * ceil_div(bytes, kPieceBytes);
+  }
+
+  // Spreads what is queued over about this many calls of step().
   void pace(int64_t steps) {
     credit_ = 0;
-    rate_ = count_ * kOneRow / static_cast<int>(std::max<int64_t>(steps, 1)) + 1;
+    rate_ = pieces_ == 0 ? 0 : pieces_ * kOnePiece / std::max<int64_t>(steps, 1) + 1;
   }
 
   HWY_INLINE void step() {
-    credit_ += rate_;
-    for (; credit_ >= kOneRow && next_ < count_; credit_ -= kOneRow, ++next_) {
-      const std::byte* end = rows_[next_] + bytes_[next_];
-      for (const std::byte* line = rows_[next_]; line < end; line += kCacheLine) {
-        __builtin_prefetch(line, 0, 2);
+    for (credit_ += rate_; credit_ >= kOnePiece; credit_ -= kOnePiece) {
+      Run& run = *next_;
+      SOFTLANE_UNROLLED
+      for (int line = 0; line < kPieceBytes; line += kCacheLine) {
+        fetch(run.a + offset_ + line);
+        fetch(run.b + offset_ + line);
       }
+      offset_ += kPieceBytes;
+      if (HWY_LIKELY(offset_ < run.bytes)) continue;
+      offset_ = 0;
+      run.a += run.a_step;
+      run.b += run.b_step;
+      if (--run.rows == 0 && ++next_ == end_) credit_ = rate_ = 0;
     }
   }
 
  private:
-  static constexpr int kCapacity = 2 * kBlockKeys;
-  static constexpr int kOneRow = 256;
+  static constexpr int kPieceBytes = 4 * kCacheLine;
+  static constexpr int kOnePiece = 256;
 
-  const std::byte* rows_[kCapacity];
-  uint16_t bytes_[kCapacity];
-  int count_ = 0;
-  int next_ = 0;
-  int credit_ = 0;
-  int rate_ = 0;
+  // Addresses are numbers here, as they may run past a tensor's end. A prefetch cannot fault.
+  struct Run {
+    uintptr_t a;
+    uintptr_t b;
+    int64_t a_step;
+    int64_t b_step;
+    int64_t bytes;
+    int64_t rows;
+  };
+
+  static HWY_INLINE void fetch(uintptr_t address) {
+    __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
+  }
+
+  Run runs_[16];
+  Run* next_ = runs_;
+  Run* end_ = runs_;
+  int64_t offset_ = 0;
+  int64_t pieces_ = 0;
+  int64_t credit_ = 0;
+  int64_t rate_ = 0;
 };
 
 SOFTLANE_END_ISA

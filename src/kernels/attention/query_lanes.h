@@ -56,6 +56,7 @@ HWY_NOINLINE void multiply_panel(const PanelProduct product, Prefetcher& prefetc
 class QueryLanes : public PanelState {
  public:
   static constexpr int kKeyStep = 4;
+  static constexpr int kPerTask = kMaxPanels;
 
   // How many of the rows left the next panel takes. Two panels of 2 vectors beat 3 and 1.
   static int rows_to_take(int left) {
@@ -70,7 +71,7 @@ class QueryLanes : public PanelState {
     queries = scratch.queries + panel * kPanelRows * width;
     outputs = scratch.outputs + panel * kPanelRows * scratch.value_width;
     const Tensor& q = problem.q;
-    const float* starts[kPanelRows];
+    const float* starts[kPanelRows] = {};
     rows.locate(q, starts);
     if (q.dtype != SOFTLANE_F32 || q.strides[3] != 1 || problem.dim < 4) {
       for (int row = 0; row < rows.count(); ++row) {
@@ -81,11 +82,12 @@ class QueryLanes : public PanelState {
     }
     std::fill(starts + rows.count(), starts + kPanelRows, starts[0]);
     const Vec scale = splat(static_cast<float>(problem.scale));
-    for_each_quad(problem.dim, [&](int row, int64_t i) SOFTLANE_LAMBDA {
+    float* const packed = queries;
+    for_each_quad(starts, problem.dim, [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
       Vec columns[4];
-      load_columns([&](int lane) { return starts[row + lane] + i; }, columns);
+      load_columns(lanes, columns);
       for (int c = 0; c < 4; ++c)
-        store(hn::Mul(columns[c], scale), queries + (i + c) * kPanelRows + row);
+        store(hn::Mul(columns[c], scale), packed + (i + c) * kPanelRows + row);
     });
   }
 
@@ -153,11 +155,12 @@ class QueryLanes : public PanelState {
       const Vec top = raise_max(row, hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3])));
       Vec sums[4] = {zero(), zero(), zero(), zero()};
       for (float* at = begin; at != end; at += 4 * kPanelRows) {
-        SOFTLANE_UNROLLED
+        Vec weights[4];
+        for (int i = 0; i < 4; ++i) weights[i] = hn::Sub(load(at + i * kPanelRows), top);
+        exp_each(weights);
         for (int i = 0; i < 4; ++i) {
-          const Vec weight = exp(hn::Sub(load(at + i * kPanelRows), top));
-          store(weight, at + i * kPanelRows);
-          sums[i] = hn::Add(sums[i], weight);
+          store(weights[i], at + i * kPanelRows);
+          sums[i] = hn::Add(sums[i], weights[i]);
         }
       }
       add_to_sum(row, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
@@ -177,23 +180,29 @@ class QueryLanes : public PanelState {
   void export_rows(const float* factors, float** starts, int64_t width,
                    const Scratch& scratch) const {
     std::fill(starts + rows.count(), starts + kPanelRows, scratch.row);
-    for_each_quad(width, [&](int row, int64_t i) SOFTLANE_LAMBDA {
+    const float* const sums = outputs;
+    for_each_quad(starts, width, [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
+      const Vec factor = load(factors + row);
       Vec columns[4];
-      for (int c = 0; c < 4; ++c) {
-        columns[c] = scale_output(load(outputs + (i + c) * kPanelRows + row), load(factors + row));
-      }
-      store_columns(columns, [&](int lane) { return starts[row + lane] + i; });
+      for (int c = 0; c < 4; ++c)
+        columns[c] = scale_output(load(sums + (i + c) * kPanelRows + row), factor);
+      store_columns(columns, lanes);
     });
   }
 
  private:
-  // Calls visit(row, i) for each vector of rows and each four of `width` columns. The last four
-  // overlap those before, to end at the width.
-  template <class Visit>
-  HWY_INLINE void for_each_quad(int64_t width, const Visit& visit) const {
-    const int64_t last = std::max<int64_t>(width - 4, 0);
-    for (int row = 0; row < rows.count(); row += kLanes) {
-      for (int64_t i = 0; i < width; i += 4) visit(row, std::min(i, last));
+  // Calls visit(lanes, row, i) for each vector of rows and each four of `width` columns, where
+  // lanes(r) points to column i of row `row` + r. The last four overlap those before.
+  template <class T, class Visit>
+  HWY_INLINE void for_each_quad(T* const* starts, int64_t width, const Visit& visit) const {
+    for (int row = 0, count = rows.count(); row < count; row += kLanes) {
+      T* held[kLanes];  // a copy that no store can alias, and that so stays in registers
+      for (int lane = 0; lane < kLanes; ++lane) held[lane] = starts[row + lane];
+      const auto visit_at = [&](int64_t i) SOFTLANE_LAMBDA {
+        visit([&](int lane) { return held[lane] + i; }, row, i);
+      };
+      for (int64_t i = 0; i + 4 <= width; i += 4) visit_at(i);
+      if (width % 4 != 0) visit_at(std::max<int64_t>(width - 4, 0));
     }
   }
 

@@ -11,9 +11,8 @@ template <class Visit>
 HWY_INLINE void for_each_run(const AttentionProblem& problem, const AttentionTask& task,
                              const Tensor& store, int64_t block, KeyRange range,
                              const Visit& visit) {
-  const int64_t kv_head = task.first_head / problem.group();
   for (int key = range.begin; key < range.end;) {
-    const KeyRun run = problem.locate(store, task.sequence, kv_head, block + key);
+    const KeyRun run = problem.locate(store, task.sequence, task.kv_head, block + key);
     const auto count = static_cast<int>(std::min<int64_t>(run.keys, range.end - key));
     visit(run.data, key, count);
     key += count;
@@ -27,7 +26,7 @@ inline bool locate_keys(const AttentionProblem& problem, const AttentionTask& ta
   const int64_t step = store.strides[2] * element_size(store.dtype);
   int runs = 0;
   for_each_run(problem, task, store, block, range, [&](const std::byte* run, int first, int count) {
-    for (int i = 0; i < count; ++i) rows[first + i] = run + i * step;
+    for (int key = first; key < first + count; ++key, run += step) rows[key] = run;
     ++runs;
   });
   return runs == 1;

@@ -26,19 +26,41 @@ HWY_INLINE Vec at_least(Vec x, Vec floor) {
 // e^x for x <= 88, within (1.4 + 0.12|x|) 2^-23 of itself (0.5|x| without FMA). It is exactly 1
 // at 0, and NaN for NaN.
 // Below 2^-125.5 (and at -inf) it is exactly 0: no step meets a subnormal, which is slow on Intel.
-HWY_INLINE Vec exp(Vec x) {
+// Several vectors go through each step together: one's chain alone leaves the FMA units waiting.
+template <int count>
+HWY_INLINE void exp_each(Vec (&x)[count]) {
   // Adding this rounds x log2(e) to an integer n, and leaves n + 126 in the low bits.
   const Vec rounder = splat(0x1.8p23F + 126);
-  x = at_least(x, splat(-87.3F));
-  const Vec rounded = hn::MulAdd(x, splat(kLog2E), rounder);
-  const Vec r = hn::MulAdd(x, splat(kLog2E), hn::Sub(rounder, rounded));
-  // 2^(r + 1) for |r| <= 1/2. Being above 1, it keeps the product a normal number.
-  Vec power = hn::MulAdd(splat(0x1.5bba14p-9F), r, splat(0x1.3cea88p-6F));
-  power = hn::MulAdd(power, r, splat(0x1.c6b752p-4F));
-  power = hn::MulAdd(power, r, splat(0x1.ebf9bcp-2F));
-  power = hn::MulAdd(power, r, splat(0x1.62e42ap0F));
-  power = hn::MulAdd(power, r, splat(2));
-  return hn::Mul(power, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded))));
+  Vec rounded[count];
+  Vec power[count];
+  SOFTLANE_UNROLLED
+  for (int i = 0; i < count; ++i) x[i] = at_least(x[i], splat(-87.3F));
+  SOFTLANE_UNROLLED
+  for (int i = 0; i < count; ++i) rounded[i] = hn::MulAdd(x[i], splat(kLog2E), rounder);
+  SOFTLANE_UNROLLED
+  for (int i = 0; i < count; ++i) {
+    x[i] = hn::MulAdd(x[i], splat(kLog2E), hn::Sub(rounder, rounded[i]));
+    power[i] = splat(0x1.5bba14p-9F);
+  }
+  // 2^(x + 1) for |x| <= 1/2. Being above 1, it keeps the product a normal number.
+  constexpr float kCoefficients[] = {0x1.3cea88p-6F, 0x1.c6b752p-4F, 0x1.ebf9bcp-2F, 0x1.62e42ap0F,
+                                     2};
+  SOFTLANE_UNROLLED
+  for (const float coefficient : kCoefficients) {
+    SOFTLANE_UNROLLED
+    for (int i = 0; i < count; ++i) power[i] = hn::MulAdd(power[i], x[i], splat(coefficient));
+  }
+  SOFTLANE_UNROLLED
+  for (int i = 0; i < count; ++i) {
+    const IntVec whole = hn::ShiftLeft<23>(hn::BitCast(kInts, rounded[i]));
+    x[i] = hn::Mul(power[i], hn::BitCast(kFloats, whole));
+  }
+}
+
+HWY_INLINE Vec exp(Vec x) {
+  Vec one[1] = {x};
+  exp_each(one);
+  return one[0];
 }
 
 // tanh(x), within 3 ulp. It comes from e^(-2|x|) - 1, which unlike e^(-2|x|) stays accurate near 0.

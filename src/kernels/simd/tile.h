@@ -14,6 +14,14 @@ HWY_INLINE Vec mul_add(Vec x, float factor, Vec sum) {
 #endif
 }
 
+// Keeps the compiler from loading x again for each of its uses.
+HWY_INLINE Vec in_register(Vec x) {
+#if defined(__x86_64__) && !defined(SOFTLANE_TARGET_PORTABLE)
+  asm("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 // A block of sums, `rows` by `vectors`, held in registers. Each lane's sum is one chain of
 // multiply-adds in order of depth, so neither the tile's shape nor the vector width changes a bit.
 template <int rows, int vectors>
@@ -45,18 +53,30 @@ struct Tile {
   }
 
   template <class T>
-  HWY_INLINE void add_outer_product(const float* a, int64_t a_row, const T* b) {
-    Vec loaded[vectors];
-    SOFTLANE_UNROLLED
-    for (int v = 0; v < vectors; ++v) loaded[v] = load(b + v * kLanes);
-    add_outer_product(a, a_row, loaded);
+  HWY_INLINE void add_outer_product(const float* a, int64_t a_row, const T* b,
+                                    int64_t b_vector = kLanes) {
+    if constexpr (rows * vectors + vectors < kRegisters) {
+      Vec loaded[vectors];
+      SOFTLANE_UNROLLED
+      for (int v = 0; v < vectors; ++v) loaded[v] = load(b + v * b_vector);
+      add_outer_product(a, a_row, loaded);
+    } else {
+      // All of b does not fit beside the sums, so a's factors stay in registers instead.
+      SOFTLANE_UNROLLED
+      for (int v = 0; v < vectors; ++v) {
+        const Vec loaded = in_register(load(b + v * b_vector));
+        SOFTLANE_UNROLLED
+        for (int row = 0; row < rows; ++row)
+          sums[row][v] = mul_add(loaded, a[row * a_row], sums[row][v]);
+      }
+    }
   }
 
   // sums[r][v] += a[r * a_row + i * a_step] * (vector v at b + i * b_step), for i below `depth`.
   template <class T>
   HWY_INLINE void add_product(const float* a, int64_t a_row, int64_t a_step, const T* b,
                               int64_t b_step, int64_t depth) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int64_t i = 0; i < depth; ++i) add_outer_product(a + i * a_step, a_row, b + i * b_step);
   }
 };
