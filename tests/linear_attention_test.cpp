@@ -52,8 +52,8 @@ double largest_size(const Array& array) {
 // The bound of docs/linear-attention.md, for normalised elu features.
 double bound(const Inputs& in) {
   const double lowest = std::max(largest_size(in.q), largest_size(in.k));
-  const auto steps = static_cast<double>(48 + in.q.shape()[3]) + in.k.shape()[2] / 8.0;
-  return kEpsilon * (steps + 2 * lowest) * largest_size(in.v);
+  const auto steps = static_cast<double>(48 + in.q.shape()[3]) + in.k.shape()[2] / 5.0;
+  return kEpsilon * (steps + lowest) * largest_size(in.v);
 }
 
 TEST(LinearAttentionReference, IsTheWeightedMeanOfTheDefinition) {
