@@ -32,11 +32,11 @@ typedef struct softlane_mha_forward_args {
   size_t struct_size;
   softlane_tensor x;      /* float [batch, n, width] or [n, width] */
   softlane_tensor memory; /* the keys' and values' source, [batch, m, memory_width]; default: x */
-  softlane_tensor out;    /* float, x's shape with out_width last */
+  softlane_tensor out;    /* float, x's shape with out_width last; may be x itself */
   /* Optional masks, score options, lse and weights; its q, k, v and out stay unset. */
   const softlane_attention_args* attention;
-  /* Optional rotation of queries and keys; its x and out stay unset. Positions count on from the
-   * cache's length unless it gives its own. */
+  /* Optional rotation of queries and keys; its x and out stay unset. Without `positions`, the first
+   * new token has the position `offset` plus the cache's length. */
   const softlane_rope_args* rope;
   /* Optional, for one sequence: the new keys and values are appended, and all are attended to.
    * A failure leaves it as it was. */
