@@ -143,7 +143,7 @@ class Call {
       const Sequence sequence = forward_.sequence(index);
       const int64_t rows = sequence.queries * group;
       for (int64_t first = 0; first < rows; first += task_rows) {
-        visit({sequence, head % forward_.kv_heads * group, group, first,
+        visit({sequence, head % forward_.kv_heads, head % forward_.kv_heads * group, group, first,
                static_cast<int>(std::min(task_rows, rows - first))});
       }
     }
