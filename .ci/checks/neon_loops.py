@@ -1,0 +1,129 @@
+"""Estimates, with llvm-mca, how near the NEON inner loops come to the FMA rate.
+
+A full register tile of f32 products must keep off the stack and reach 85% on each core. Other
+loops with many FMAs (edge tiles, conversions, exponentials) do other work too, and are only shown.
+llvm-mca models a core's pipelines and assumes that every load hits L1: these are not timings.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from disassembly import Function, disassemble
+
+CORES = ("neoverse-n1", "neoverse-v2")
+TARGET = 0.85
+FULL_TILE = 16  # sums held in registers
+ITERATIONS = 200
+BRANCH = re.compile(r"(?:b|b\.\w+|bl|[ct]bn?z) (?:.*, )?([0-9a-f]+) <")
+
+
+@dataclass(frozen=True)
+class Loop:
+    function: str
+    body: tuple[str, ...]
+
+    @property
+    def fmas(self) -> list[str]:
+        return [line for line in self.body if re.match(r"fml[as] v\d+\.4s", line)]
+
+    @property
+    def sums(self) -> int:
+        """Registers that only FMAs write, and that so carry a sum from one turn to the next."""
+        written = " ".join(
+            line.split("[")[0] if line.startswith("ld") else line.split(",")[0]
+            for line in self.body
+            if line not in self.fmas and not line.startswith("st")
+        )
+        others = set(re.findall(r"\b[vqds](\d+)", written))
+        return len({line.split()[1][1:].split(".")[0] for line in self.fmas} - others)
+
+    @property
+    def stack_accesses(self) -> int:
+        return sum("[sp" in line for line in self.body)
+
+    @property
+    def is_full_tile(self) -> bool:
+        other_math = re.compile(r"f(?!ml[as]|mov)|shll|[su]xtl|scvtf|trn|zip")
+        return self.sums >= FULL_TILE and not any(map(other_math.match, self.body))
+
+
+def innermost_loops(function: Function) -> Iterator[Loop]:
+    body: list[tuple[int, str]] = []
+    for instruction in function.instructions:
+        branch = BRANCH.match(instruction.text)
+        if not branch:
+            body.append((instruction.address, instruction.text.split("//")[0].strip()))
+            continue
+        target = int(branch[1], 16)
+        if body and body[0][0] <= target < instruction.address:
+            lines = [text for address, text in body if address >= target]
+            yield Loop(function.name, (*lines, instruction.text[: branch.start(1)] + "again"))
+        body = []
+
+
+def fmas_per_cycle(mca: str, core: str, loops: list[Loop]) -> list[float]:
+    regions = ("\n".join(("# LLVM-MCA-BEGIN", *loop.body, "# LLVM-MCA-END")) for loop in loops)
+    command = [mca, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}"]
+    command += ["-all-views=false", "-summary-view"]
+    source = "again:\n" + "\n".join(regions) + "\n"
+    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if result.returncode != 0 or "not a recognized" in result.stderr:
+        sys.exit(f"llvm-mca failed for {core}:\n{result.stderr}")
+    cycles = re.findall(r"Total Cycles: +(\d+)", result.stdout)
+    return [
+        len(loop.fmas) * ITERATIONS / int(count) for loop, count in zip(loops, cycles, strict=True)
+    ]
+
+
+def shares_of_peak(mca: str, core: str, loops: list[Loop]) -> list[float]:
+    only_fmas = Loop("", tuple(f"fmla v{index}.4s, v30.4s, v31.4s" for index in range(24)))
+    peak, *rates = fmas_per_cycle(mca, core, [only_fmas, *loops])
+    return [rate / round(peak) for rate in rates]
+
+
+def short_name(name: str) -> str:
+    name = re.sub(r"softlane::detail::(neon::)?|\(anonymous namespace\)::|^void ", "", name)
+    return name.split("(")[0][:70]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build folder of the aarch64 preset")
+    parser.add_argument("--mca", default="llvm-mca", help="an llvm-mca that knows Neoverse V2")
+    parser.add_argument("--all", action="store_true", help="also show the loops not judged")
+    parser.add_argument("--code", action="store_true", help="show the code of each failing loop")
+    options = parser.parse_args()
+
+    loops = [
+        loop
+        for file in sorted(options.build.glob("CMakeFiles/softlane_neon.dir/**/*.o"))
+        for function in disassemble("aarch64-linux-gnu-objdump", file)
+        for loop in innermost_loops(function)
+        if loop.is_full_tile or (options.all and len(loop.fmas) >= 8)
+    ]
+    if not any(loop.is_full_tile for loop in loops):
+        sys.exit(f"{options.build} holds no NEON register tile")
+    shares = [shares_of_peak(options.mca, core, loops) for core in CORES]
+
+    print("Estimated share of the FMA rate\n   N1    V2  sums  FMAs  stack  verdict  function")
+    failures = 0
+    for loop, n1, v2 in zip(loops, *shares, strict=True):
+        failed = loop.is_full_tile and (min(n1, v2) < TARGET or loop.stack_accesses > 0)
+        failures += failed
+        verdict = "FAILED" if failed else "ok" if loop.is_full_tile else "-"
+        print(
+            f"{n1:5.0%} {v2:5.0%} {loop.sums:5} {len(loop.fmas):5} {loop.stack_accesses:6}"
+            f"  {verdict:7}  {short_name(loop.function)}"
+        )
+        if failed and options.code:
+            print(*(f"        {line}" for line in loop.body), sep="\n")
+    sys.exit(f"{failures} loops fall short" if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

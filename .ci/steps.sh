@@ -1,0 +1,207 @@
+# shellcheck shell=bash
+# The steps of .ci/run. Each configuration is a whole build, so several concerns share one.
+
+skipped=77
+skip() {
+  echo "SKIPPED: $*"
+  exit $skipped
+}
+is_x86() { [[ $(uname -m) == x86_64 ]]; }
+only_on_x86() { is_x86 || skip "this step is for x86-64 machines"; }
+
+# Where a build is for one ISA, it is the one that most users of this architecture run.
+if is_x86; then main_isa=avx2; else main_isa=neon; fi
+
+# All at once, because two lanes could not both hold apt's lock. The linters are pinned,
+# because their verdicts change between releases.
+need_ci_packages() {
+  local for_x86=(g++-aarch64-linux-gnu qemu-user)
+  is_x86 || for_x86=()
+  need_build_packages ccache clang libclang-rt-dev clang-format-14 clang-tidy-14 libomp-dev \
+    shellcheck abigail-tools libgtest-dev libbenchmark-dev libxsimd-dev libpthreadpool-dev \
+    python3 python3-venv python3-dev "${for_x86[@]}"
+}
+
+# conda_forge PACKAGE: prints the folder that holds its newest release.
+conda_forge() {
+  local prefix=$PWD/build/conda/$1
+  if [[ ! -e $prefix/complete ]]; then
+    command -v micromamba >/dev/null || { echo "Install micromamba to get $1." >&2 && return 1; }
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$1" >&2 || return
+    touch "$prefix/complete"
+  fi
+  echo "$prefix"
+}
+
+configure() { cmake --log-level=WARNING --preset "$@" >/dev/null; }
+
+# build_and_test PRESET [OPTION...]
+build_and_test() {
+  configure "$@"
+  cmake --build --preset "$1"
+  ctest --preset "$1"
+  scripts/isa-summary "build/$1"
+}
+
+# build_release TARGET...: nothing is left to do after the step `test`.
+build_release() {
+  configure release
+  cmake --build --preset release --target "$@"
+}
+
+# build_python EXTRA...: afterwards python3 imports the package from build/release.
+build_python() {
+  need_python_extras "$@"
+  configure release -DSOFTLANE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(command -v python3)"
+  cmake --build --preset release --target softlane_python softlane_cli softlane_shared
+  export PYTHONPATH=$PWD/build/release/python PATH=$PWD/build/release/bin:$PATH
+}
+
+# has_committed_digests COMMAND...: that softlane command's default ISA gives the committed bits.
+has_committed_digests() {
+  "$@" selftest --digests | diff - tests/cli/digests.txt
+  echo "The digests are the committed ones."
+}
+
+step_format() {
+  local actionlint
+  git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' | xargs -0 clang-format-14 --dry-run --Werror
+  git grep -lzE '^#!/bin/(ba)?sh$' | xargs -0 shellcheck --external-sources --severity=warning
+  actionlint=$(conda_forge actionlint)
+  "$actionlint/bin/actionlint"
+}
+
+step_python_lint() {
+  need_python_extras torch transformers onnx
+  need_python_packages ruff mypy
+  ruff check
+  ruff format --check
+  mypy
+  mypy .ci/checks scripts
+}
+
+# Configured so that it has every source: fuzzers need clang and a sanitizer.
+step_tidy() {
+  local peers=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}
+  need_python_extras
+  integrations/ggml/build_ggml.sh "$peers/ggml"
+  [[ -d $peers/onnxruntime ]] || step_onnxruntime
+  configure sanitizers -B build/tidy -DSOFTLANE_ISAS=$main_isa \
+    -DSOFTLANE_BUILD_{BENCHMARKS,PYTHON,ONNXRUNTIME,GGML_EXAMPLE}=ON \
+    -DCMAKE_PREFIX_PATH="$peers/onnxruntime;$peers/ggml" -DPython_EXECUTABLE="$(command -v python3)"
+  # Files in no CMake target of this project are built against other libraries' headers.
+  git ls-files '*.c' '*.cpp' | while read -r file; do
+    if grep -qF "\"$PWD/$file\"" build/tidy/compile_commands.json; then echo "$file"; fi
+  done >build/tidy/files
+  [[ -s build/tidy/files ]]
+  xargs -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy-14 --quiet -p build/tidy \
+    <build/tidy/files 2>&1 | sed '/ warnings\? generated\.$/d'
+  echo "clang-tidy passes $(wc -l <build/tidy/files) files."
+}
+
+# g++, Debian's Highway, hwloc, and every ISA that this CPU has.
+step_test() {
+  scripts/test
+  examples/distilgpt2/run build/release
+}
+
+# Also the build without hwloc, the whole suite on the newest Highway, and the fuzzers' short runs.
+step_sanitizers() {
+  local highway
+  highway=$(conda_forge libhwy)
+  build_and_test sanitizers -DSOFTLANE_ISAS=$main_isa -DSOFTLANE_USE_HWLOC=OFF \
+    -DSOFTLANE_HIGHWAY_INCLUDE_DIR="$highway/include"
+}
+
+step_thread_sanitizer() {
+  build_and_test thread-sanitizer -DSOFTLANE_ISAS=$main_isa
+}
+
+# Optimised clang and the newest Highway, on every ISA.
+step_clang() {
+  local highway
+  highway=$(conda_forge libhwy)
+  configure clang -DSOFTLANE_HIGHWAY_INCLUDE_DIR="$highway/include"
+  cmake --build --preset clang --target softlane_cli
+  build/clang/bin/softlane selftest
+  has_committed_digests build/clang/bin/softlane
+  if is_x86; then
+    python3 .ci/checks/wide_instructions.py build/clang
+    git ls-files 'src/kernels/*.cpp' | xargs aarch64-linux-gnu-g++ -std=c++20 -fsyntax-only \
+      -DSOFTLANE_TARGET_NEON -I. -Iinclude -Isrc -isystem "$highway/include"
+  fi
+}
+
+step_aarch64() {
+  only_on_x86
+  build_and_test aarch64 -DSOFTLANE_ISAS=neon
+}
+
+step_neon_loops() {
+  only_on_x86
+  local llvm
+  llvm=$(conda_forge llvm-tools)
+  configure aarch64 -DSOFTLANE_ISAS=neon
+  cmake --build --preset aarch64 --target softlane_neon
+  python3 .ci/checks/neon_loops.py build/aarch64 --mca "$llvm/bin/llvm-mca"
+}
+
+step_old_cpus() {
+  only_on_x86
+  build_release softlane_cli
+  local pair report
+  for pair in qemu64:portable Nehalem:sse4 SandyBridge:sse4 Haswell:avx2; do
+    local softlane=(qemu-x86_64 -cpu "${pair%:*}" build/release/bin/softlane)
+    report=$("${softlane[@]}" info 2>/dev/null)
+    grep -E "^chosen: +${pair#*:}\b" <<<"$report"
+    "${softlane[@]}" selftest --isa "${pair#*:}" 2>&1 | sed '/TCG doesn.t support/d'
+  done
+}
+
+step_wide_instructions() {
+  only_on_x86
+  build_release softlane_static
+  python3 .ci/checks/wide_instructions.py build/release
+}
+
+# Optional: if Bochs itself fails, AVX-512 counts as skipped. A wrong result is a failure.
+step_avx512() {
+  only_on_x86
+  build_release softlane_cli
+  local runner=() report status=0
+  grep -qw avx512bw /proc/cpuinfo || runner=(scripts/on-bochs)
+  report=$("${runner[@]}" build/release/bin/softlane selftest --isa avx512) || status=$?
+  echo "$report"
+  ((status != 125)) || skip "avx512: this CPU lacks it, and Bochs did not run"
+  ((status == 0))
+  grep "^digest: $(tail -n 1 tests/cli/digests.txt | grep -oE '[0-9a-f]{16}') avx512" <<<"$report"
+}
+
+step_abi() { scripts/abi check; }
+
+step_packaging() {
+  build_release softlane_static softlane_shared softlane_cli
+  tests/packaging/check build/release
+}
+
+step_pytorch() {
+  build_python torch transformers
+  python3 -m pytest -q -m 'torch or models'
+}
+
+step_onnxruntime() {
+  build_python onnx
+  PYTHON=python3 integrations/onnxruntime/check.sh build/release
+}
+
+step_ggml() {
+  build_python
+  integrations/ggml/check.sh build/release
+}
+
+step_docs() {
+  build_python torch transformers onnx
+  [[ -e build/release/python/softlane/libsoftlane_onnxruntime.so ]] || step_onnxruntime
+  python3 .ci/checks/doc_examples.py build/release ./*.md docs/*.md
+}
