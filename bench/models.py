@@ -75,13 +75,14 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def smollm2() -> tuple[Any, Run]:
     model, ids = load(transformers.AutoModelForCausalLM, SMOLLM), token_ids(SMOLLM, 4097)
     # A real prefill takes far longer than the benchmark, so a short one's keys and values repeat.
-    cache = model(ids[:, :128], logits_to_keep=1).past_key_values
+    cache = transformers.DynamicCache()
+    model(ids[:, :128], cache=cache, logits_to_keep=1)
     for layer in cache.layers:
         layer.keys, layer.values = (x.repeat(1, 1, 32, 1) for x in (layer.keys, layer.values))
 
     def run() -> torch.Tensor:
         cache.crop(4096 - cache.get_seq_length())
-        return generate(model, 8, inputs=ids, past_key_values=cache)
+        return generate(model, 8, inputs=ids, cache=cache)
 
     return model, run
 

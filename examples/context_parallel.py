@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.multiprocessing.spawn import spawn
 
 import softlane
 
@@ -67,4 +68,4 @@ if __name__ == "__main__":
     else:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         with tempfile.TemporaryDirectory() as folder:
-            torch.multiprocessing.spawn(run_local_rank, (Path(folder, "meeting"),), nprocs=2)
+            spawn(run_local_rank, (Path(folder, "meeting"),), nprocs=2)

@@ -1,12 +1,12 @@
 """Attention step by step on three tokens, and why its scores are divided by sqrt(d)."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 import softlane
 
 
-def show(title: str, matrix: ArrayLike) -> None:
+def show(title: str, matrix: NDArray[np.floating]) -> None:
     print(title, np.round(matrix, 4), "", sep="\n")
 
 

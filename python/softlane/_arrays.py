@@ -20,7 +20,8 @@ def numpy_bfloat16() -> np.dtype[Any]:
         raise TypeError(
             "out: a bfloat16 NumPy array needs ml_dtypes; pip install ml_dtypes"
         ) from None
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def dtype_code(dtype: DType) -> int:

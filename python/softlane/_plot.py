@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_PANELS = 256
 _MOST_CELLS = 128  # along a side; more are pooled
-_MOST_LABELS = 32
+_MOST_LABELS = 40
 _MOST_NUMBERED = 12
 _LONGEST_LABEL = 16
 _HIDDEN_COLOUR = "#c8c8c8"
@@ -148,7 +148,7 @@ def _pool(combine: np.ufunc, panels: NDArray[Any], steps: tuple[int, int]) -> ND
 
 
 def _inches(cells: int) -> float:
-    return min(1.4 + 0.32 * cells, 5.0)
+    return min(1.4 + 0.32 * cells, 5.5)
 
 
 def _label(axis: Axis, labels: Sequence[object], rotation: int) -> None:
@@ -170,6 +170,7 @@ def _printable(label: str) -> str:
 
 
 def _write_numbers(axes: Axes, panel: np.ma.MaskedArray[Any, Any], top: float) -> None:
-    for (row, column), weight in np.ma.ndenumerate(panel):
+    for row, column in np.argwhere(~np.ma.getmaskarray(panel)):
+        weight = panel[row, column]
         colour = "black" if weight > 0.55 * top else "white"
         axes.text(column, row, f"{weight:.2f}", color=colour, ha="center", va="center", fontsize=8)

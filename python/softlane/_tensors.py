@@ -4,7 +4,8 @@ import os
 
 import torch
 from torch import get_num_threads as get_num_threads
-from torch.utils.dlpack import to_dlpack as to_dlpack
+
+to_dlpack = torch.to_dlpack
 
 
 def _check(name: str, tensor: torch.Tensor) -> None:

@@ -39,9 +39,10 @@ def attention_forward(
                 'soft-capping; use attn_implementation="eager"'
             )
         _torch_ops.warn_once(reason)
-        return sdpa_attention_forward(
+        results: tuple[Tensor, None] = sdpa_attention_forward(
             module, query, key, value, attention_mask, dropout, scaling, is_causal, **kwargs
         )
+        return results
 
     # transformers leaves the mask out when it would show all keys, or be causal from the top left.
     if is_causal is None:
@@ -104,9 +105,9 @@ def _takes_sdpa_masks(modeling_module: str) -> bool:
 def _create_mask(*args: Any, **kwargs: Any) -> Tensor | None:
     config_module = type(kwargs.get("config")).__module__
     modeling_module = config_module.replace(".configuration_", ".modeling_")
-    if modeling_module == config_module or _takes_sdpa_masks(modeling_module):
-        return sdpa_mask(*args, **kwargs)
-    return eager_mask(*args, **kwargs)
+    boolean = modeling_module == config_module or _takes_sdpa_masks(modeling_module)
+    mask: Tensor | None = (sdpa_mask if boolean else eager_mask)(*args, **kwargs)
+    return mask
 
 
 AttentionInterface.register("softlane", attention_forward)

@@ -40,9 +40,14 @@ void fail_type(std::string_view name, const std::string& reason) {
 void check(softlane_status status, std::initializer_list<Renamed> names) {
   if (status == SOFTLANE_OK) return;
   std::string message = softlane_last_error();
-  const std::string_view name = std::string_view(message).substr(0, message.find(':'));
-  const auto* renamed = std::ranges::find(names, name, &Renamed::in_c);
-  if (renamed != names.end()) message.replace(0, name.size(), renamed->in_python);
+  const auto rename = [&](size_t begin, size_t end) {
+    const std::string_view name = std::string_view(message).substr(begin, end - begin);
+    const auto* renamed = std::ranges::find(names, name, &Renamed::in_c);
+    if (renamed != names.end()) message.replace(begin, name.size(), renamed->in_python);
+  };
+  // A message starts with an argument, and may end with another: "grad_x: overlaps out".
+  rename(0, message.find(':'));
+  rename(message.rfind(' ') + 1, message.size());
   raise(exception_for(status), message);
 }
 

@@ -39,7 +39,7 @@ nb::object softmax_backward(nb::handle grad_out, nb::handle y, nb::handle mask, 
   nb::object result = call.output(args.grad_x, shape_of(forward.out), forward.out.dtype, out);
   call.run(
       [&](const softlane_context* context) { return softlane_softmax_backward(&args, context); },
-      {{"grad_x", "out"}, {"forward.out", "y"}, {"out", "y"}});
+      {{"grad_x", "out"}, {"out", "y"}});
   return result;
 }
 

@@ -167,8 +167,9 @@ def test_static_caches_beams_and_chunks(calls):
     ids = torch.randint(3, 50, (2, 11))
     assert_same_generation(model, calls, inputs=ids, cache_implementation="static")
     assert_same_generation(model, calls, inputs=ids, num_beams=3)
-    cache = model(ids[:, :7]).past_key_values
-    assert_near(model(ids[:, 7:], past_key_values=cache).logits, model(ids).logits[:, 7:])
+    cache = transformers.DynamicCache()
+    model(ids[:, :7], cache=cache)
+    assert_near(model(ids[:, 7:], cache=cache).logits, model(ids).logits[:, 7:])
 
 
 @pytest.mark.parametrize(
