@@ -33,7 +33,8 @@ class Library:
 
     def ask(self, method: str, *arguments: Any) -> Any:
         requests, replies = self._process.stdin, self._process.stdout
-        assert requests is not None and replies is not None
+        assert requests is not None
+        assert replies is not None
         try:
             self._process.send_signal(signal.SIGCONT)
             pickle.dump((method, arguments), requests)

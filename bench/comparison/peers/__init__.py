@@ -1,7 +1,7 @@
 """One module for each library that is timed.
 
-A module has `version()`, and `attention`, `backward` or `softmax` for what it offers. Those take the
-inputs and a thread count, and yield a Way for each operator or layout that might be its fastest.
+A module has `version()`, and `attention`, `backward` or `softmax` for what it offers. Those take
+the inputs and a thread count, and yield a Way for each operator or layout that may be its fastest.
 """
 
 import ctypes
