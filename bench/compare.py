@@ -3,6 +3,7 @@
 
   peers    the workloads: writes a table, JSON and a chart (the default)
   sweep    shapes around them: lists where a peer wins or the cost jumps
+  products the matrix product and the layer, beside OpenBLAS and PyTorch
   kernels  every Google Benchmark entry, on this CPU's best ISA
   docs     copies the latest results into docs/performance.md
 
@@ -45,7 +46,12 @@ def parse() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add, home = parser.add_argument, install.ROOT / "build"
-    add("command", nargs="?", default="peers", choices=["peers", "sweep", "kernels", "docs"])
+    add(
+        "command",
+        nargs="?",
+        default="peers",
+        choices=["peers", "sweep", "products", "kernels", "docs"],
+    )
     add("--only", type=pattern, default="", metavar="REGEX", help="cases by name, or a group")
     add("--peers", nargs="*", default=list(PEERS), choices=PEERS, help="default: all")
     add("--threads", nargs="+", type=positive, help="default: 1 2, and 1 for the sweep")
@@ -67,7 +73,7 @@ def parse() -> argparse.Namespace:
 
 
 def set_up(options: argparse.Namespace, folders: install.Folders, python: Path) -> None:
-    peers = [] if options.command == "kernels" else options.peers
+    peers = {"kernels": [], "products": ["pytorch"]}.get(options.command, options.peers)
     if not options.python:
         install.make_venv(folders, peers)
     if options.command == "kernels":
@@ -99,7 +105,11 @@ def main() -> None:
 
     from comparison.commands import COMMANDS  # it needs the venv's packages
 
-    if options.command != "kernels" and "onednn" in options.peers and not folders.has_onednn:
+    if (
+        options.command in ("peers", "sweep")
+        and "onednn" in options.peers
+        and not folders.has_onednn
+    ):
         print("leaving out oneDNN: installing it needs conda or micromamba", file=sys.stderr)
         options.peers.remove("onednn")
     options.output.mkdir(parents=True, exist_ok=True)

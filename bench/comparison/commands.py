@@ -81,6 +81,18 @@ def run_sweep(options: Namespace, folders: Folders) -> None:
     _report(results, tables.sweep(results, options.every_case), options.output / "sweep")
 
 
+def run_products(options: Namespace, folders: Folders) -> None:
+    environment = folders.worker_environment("pytorch")
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # OpenBLAS picks its own best kernels
+        environment.pop(name, None)
+    command = [sys.executable, "-m", f"{__package__}.products", str(options.rounds)]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(done.returncode)
+    (options.output / "products.md").write_text(done.stdout)
+    print(done.stdout, end="")
+
+
 def run_kernels(options: Namespace, folders: Folders) -> None:
     info = subprocess.check_output([folders.build / "bin" / "softlane", "info"], text=True)
     isa = info.split("chosen:")[1].split()[0]
@@ -102,5 +114,6 @@ def run_kernels(options: Namespace, folders: Folders) -> None:
 COMMANDS: dict[str, Callable[[Namespace, Folders], None]] = {
     "peers": run_peers,
     "sweep": run_sweep,
+    "products": run_products,
     "kernels": run_kernels,
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parents[1]
 ROOT = BENCH.parent
-TOOLS = ["numpy", "matplotlib", "nanobind"]
+TOOLS = ["numpy", "matplotlib", "nanobind", "threadpoolctl"]
 PACKAGES = {"pytorch": ["torch"], "onnxruntime": ["onnxruntime", "onnx"], "openvino": ["openvino"]}
 
 
