@@ -1,10 +1,12 @@
 """Whole transformers models with PyTorch's attention and with softlane's, side by side.
 
-The two take turns on one copy of each model, in float32, and the best time of each counts.
+The two take turns on one copy of each model, in float32. A machine's speed drifts by more than
+they differ, so the figures are those of the pair of runs with the median ratio.
 Exits with 1 if a model misses its target.
 """
 
 import argparse
+import gc
 import json
 import sys
 import time
@@ -72,19 +74,25 @@ def whisper() -> tuple[Any, Run]:
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def smollm2() -> tuple[Any, Run]:
+def smollm2(static: bool = False) -> tuple[Any, Run]:
     model, ids = load(transformers.AutoModelForCausalLM, SMOLLM), token_ids(SMOLLM, 4097)
     # A real prefill takes far longer than the benchmark, so a short one's keys and values repeat.
-    cache = transformers.DynamicCache()
-    model(ids[:, :128], cache=cache, logits_to_keep=1)
-    for layer in cache.layers:
-        layer.keys, layer.values = (x.repeat(1, 1, 32, 1) for x in (layer.keys, layer.values))
+    short = transformers.DynamicCache()
+    model(ids[:, :128], cache=short, logits_to_keep=1)
+    cache = transformers.StaticCache(model.config, 4104) if static else transformers.DynamicCache()
+    for index, layer in enumerate(short.layers):
+        cache.update(layer.keys.repeat(1, 1, 32, 1), layer.values.repeat(1, 1, 32, 1), index)
 
     def run() -> torch.Tensor:
-        cache.crop(4096 - cache.get_seq_length())
+        cache.crop(4096 - int(cache.get_seq_length()))
         return generate(model, 8, inputs=ids, cache=cache)
 
     return model, run
+
+
+def smollm2_short() -> tuple[Any, Run]:
+    model, ids = load(transformers.AutoModelForCausalLM, SMOLLM), token_ids(SMOLLM, 16)
+    return model, lambda: generate(model, 8, inputs=ids)
 
 
 def smollm2_prompt() -> tuple[Any, Run]:
@@ -104,13 +112,16 @@ CASES = {
     "minilm": Case("all-MiniLM-L6-v2, 8 texts padded to 128", minilm),
     "vit": Case("ViT-Base, one image", vit),
     "whisper": Case("whisper-tiny, 30 s and 16 tokens", whisper),
+    "smollm2-short": Case("SmolLM2-135M, 8 tokens after 16", smollm2_short),
     "smollm2": Case("SmolLM2-135M, 8 tokens after 4,096", smollm2, 1.15),
+    # The default cache copies itself for every token, which takes as long as attention does.
+    "smollm2-static": Case("the same, both with a StaticCache", lambda: smollm2(static=True), 1.15),
     "smollm2-prompt": Case("SmolLM2-135M, a prompt of 4,096", smollm2_prompt),
 }
 SLOW = {"smollm2-prompt"}
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Timing:
     seconds: float
     attention_seconds: float
@@ -150,7 +161,8 @@ def compare(contenders: list[Contender], model: Any, run: Run, repeats: int) -> 
             results.append(result.double())
         if not (results[0] - results[1]).abs().max() <= 1e-4 * results[0].abs().max():
             raise SystemExit("the two attentions disagree")
-    return [min(timings[contender]) for contender in contenders]
+    pairs = sorted(zip(*timings.values(), strict=True), key=lambda p: p[0].seconds / p[1].seconds)
+    return list(pairs[(repeats - 1) // 2])
 
 
 def positive(text: str) -> int:
@@ -164,7 +176,7 @@ def parse_options() -> argparse.Namespace:
     quick = [name for name in CASES if name not in SLOW]
     parser.add_argument("--models", nargs="+", choices=CASES, default=quick)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
-    parser.add_argument("--repeats", type=positive, default=5)
+    parser.add_argument("--repeats", type=positive, default=7)
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     return parser.parse_args()
 
@@ -192,6 +204,7 @@ def main() -> int:
     for name in options.models:
         case = CASES[name]
         model, run = case.prepare()
+        gc.freeze()  # or a full collection would land in some run, and add a tenth to its time
         for threads in options.threads:
             torch.set_num_threads(threads)
             theirs, ours = compare(contenders, model, run, options.repeats)
@@ -205,6 +218,7 @@ def main() -> int:
             print("|", " | ".join(cells), "|", flush=True)
             times = {"pytorch": asdict(theirs), "softlane": asdict(ours)}
             rows.append({"model": name, "threads": threads, **times, "met": met})
+        gc.unfreeze()
     if options.json:
         options.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=2) + "\n")
     return 0 if all(row["met"] for row in rows) else 1

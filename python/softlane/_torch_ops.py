@@ -26,8 +26,8 @@ _library.define(
     f"{_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
-attention = torch.ops.softlane.attention.default
-attention_backward = torch.ops.softlane.attention_backward.default
+_operator = torch.ops.softlane.attention.default
+_backward_operator = torch.ops.softlane.attention_backward.default
 
 
 def unsupported(
@@ -72,11 +72,34 @@ def autocast(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor,
     return query.to(dtype), key.to(dtype), value.to(dtype)
 
 
+def attention(*arguments: Any) -> Tensor:
+    """Return the output of softlane::attention, which takes the same arguments."""
+    # The dispatcher costs as much as a whole decoding step's attention over a short context.
+    watched = _is_watched(arguments[:5])
+    out: Tensor = _operator(*arguments)[0] if watched else _forward(*arguments, False)
+    return out
+
+
+def _is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Tell whether autograd, a compiler, a tracer, a mode or a subclass needs to see the call."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+        return True
+    recording = torch.is_grad_enabled()
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) is not Tensor or (recording and tensor.requires_grad):
+            return True
+    return torch.autograd._profiler_enabled()
+
+
 def _new_output(q: Tensor, v: Tensor, token_major: bool) -> Tensor:
     *leading, queries, _ = q.shape
     if not token_major:
-        return q.new_empty(*leading, queries, v.shape[-1])
-    return q.new_empty(*leading[:-1], queries, leading[-1], v.shape[-1]).transpose(-3, -2)
+        return q.new_empty((*leading, queries, v.shape[-1]))
+    return q.new_empty((*leading[:-1], queries, leading[-1], v.shape[-1])).transpose(-3, -2)
 
 
 def _forward(
@@ -89,8 +112,9 @@ def _forward(
     scale: float | None,
     softcap: float | None,
     token_major: bool,
-) -> tuple[Tensor, Tensor]:
-    results: tuple[Tensor, Tensor] = softlane.attention(
+    return_lse: bool = True,
+) -> Any:
+    return softlane.attention(
         q,
         k,
         v,
@@ -99,10 +123,9 @@ def _forward(
         scale=scale,
         softcap=softcap,
         sinks=sinks,
-        return_lse=True,
-        out=_new_output(q, v, token_major),
+        return_lse=return_lse,
+        out=_new_output(q, v, token_major) if token_major else None,
     )
-    return results
 
 
 def _backward(
@@ -153,7 +176,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     *_, out, lse, _, sinks = saved = ctx.saved_tensors
-    gradients = attention_backward(grad_out, *saved, *ctx.options)
+    gradients = _backward_operator(grad_out, *saved, *ctx.options)
     grad_sinks = None
     if sinks is not None and sinks.requires_grad:
         # A sink is a key whose value is 0.
@@ -167,9 +190,9 @@ def _no_second_derivative(ctx: Any, *gradients: Tensor) -> None:
     raise RuntimeError("softlane's attention has no second derivative")
 
 
-torch.library.register_kernel(attention, "cpu", _forward, lib=_library)
-torch.library.register_kernel(attention_backward, "cpu", _backward, lib=_library)
-torch.library.register_fake(attention, _forward_shapes, lib=_library)
-torch.library.register_fake(attention_backward, _backward_shapes, lib=_library)
-torch.library.register_autograd(attention, _gradients, setup_context=_save, lib=_library)
-torch.library.register_autograd(attention_backward, _no_second_derivative, lib=_library)
+torch.library.register_kernel(_operator, "cpu", _forward, lib=_library)
+torch.library.register_kernel(_backward_operator, "cpu", _backward, lib=_library)
+torch.library.register_fake(_operator, _forward_shapes, lib=_library)
+torch.library.register_fake(_backward_operator, _backward_shapes, lib=_library)
+torch.library.register_autograd(_operator, _gradients, setup_context=_save, lib=_library)
+torch.library.register_autograd(_backward_operator, _no_second_derivative, lib=_library)

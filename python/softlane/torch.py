@@ -40,13 +40,12 @@ def scaled_dot_product_attention(
     # Like PyTorch, lay the result out as the query is, so that a model's next reshape is free.
     token_major = query.dim() > 2 and bool(0 < query.stride(-3) < query.stride(-2))
     try:
-        out: Tensor = _torch_ops.attention(
+        return _torch_ops.attention(
             query, key, value, attn_mask, None, is_causal, scale, None, token_major
-        )[0]
+        )
     except ValueError as error:
         name, colon, message = str(error).partition(":")
         raise ValueError(_NAMES.get(name, name) + colon + message) from None
-    return out
 
 
 def _check_tensors(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None) -> None:

@@ -55,7 +55,7 @@ def attention_forward(
     query, key, value = _torch_ops.autocast(query, key, value)
     if query.shape[0] == 1 and key.shape[0] != 1:
         query = query.expand(key.shape[0], -1, -1, -1)  # learned queries, shared by the batch
-    out, _ = _torch_ops.attention(query, key, value, mask, sinks, causal, scaling, softcap, True)
+    out = _torch_ops.attention(query, key, value, mask, sinks, causal, scaling, softcap, True)
 
     weights = None
     if kwargs.get("output_attentions"):
