@@ -24,7 +24,7 @@ class Attention {
         sight_(problem, rows_),
         keys_(problem.k, problem.k_scale, scratch.key_copy),
         values_(problem.v, problem.v_scale, scratch.value_copy) {
-    visibility_.bias = scratch.bias;
+    visibility_.mask.copy = scratch.bias;
     for (int first = 0; first < task.rows; ++panel_count_) {
       Panel& panel = panels_[panel_count_];
       panel.rows = Rows(task, first, Panel::rows_to_take(task.rows - first));
@@ -77,8 +77,10 @@ class Attention {
     const int64_t end = std::min((segment + 1) * kSegmentKeys, sight_.end());
     for (int64_t block = sight_.next_block(segment * kSegmentKeys, end); block < end;
          block = sight_.next_block(block + kBlockKeys, end)) {
+      const bool uncut = sight_.sees_all(block);
+      if (uncut) visibility_.see_all();
       for (Panel& panel : panels()) {
-        if (!visibility_.find(problem_, panel.rows, block)) continue;
+        if (!uncut && !visibility_.find(problem_, panel.rows, block)) continue;
         const KeyRange range = KeyRange::around(visibility_.any);
         score(panel, block, range);
         panel.softmax(range.aligned(Panel::kKeyStep));

@@ -162,9 +162,9 @@ class KeyLanes : public PanelState {
     }
   }
 
-  void add_bias(KeyRange range, const float* bias) const {
+  void add_bias(KeyRange range, const float* const* bias) const {
     transform(range, [&](Vec score, int row, int key) SOFTLANE_LAMBDA {
-      return hn::Add(score, load(bias + row * kBlockKeys + key));
+      return hn::Add(score, load(bias[row] + key));
     });
   }
 

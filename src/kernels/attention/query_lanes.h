@@ -122,17 +122,19 @@ class QueryLanes : public PanelState {
     }
   }
 
-  // `bias` has kBlockKeys floats for each row.
-  void add_bias(KeyRange range, const float* bias) const {
-    for (int row = 0; row < rows.count(); row += kLanes) {
-      for (int key = range.begin; key < range.end; key += 4) {
-        Vec columns[4];
-        load_columns([&](int lane) { return bias + (row + lane) * kBlockKeys + key; }, columns);
-        for (int c = 0; c < 4; ++c) {
-          store(hn::Add(load(score_at(row, key + c)), columns[c]), score_at(row, key + c));
-        }
+  // `bias` has the block's floats for each row.
+  void add_bias(KeyRange range, const float* const* bias) const {
+    const float* starts[kPanelRows] = {};
+    for (int row = 0; row < round_up(rows.count(), kLanes); ++row) starts[row] = bias[row] + range.begin;
+    float* const first = score_at(0, range.begin);
+    for_each_quad(starts, range.count(), [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
+      Vec columns[4];
+      load_columns(lanes, columns);
+      for (int c = 0; c < 4; ++c) {
+        float* at = first + (i + c) * kPanelRows + row;
+        store(hn::Add(load(at), columns[c]), at);
       }
-    }
+    });
   }
 
   void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,

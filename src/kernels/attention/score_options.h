@@ -71,8 +71,8 @@ void add_alibi(const Panel& panel, KeyRange range, int64_t block) {
 
 template <class Panel>
 void add_mask(const Panel& panel, const Visibility& visibility, KeyRange range) {
-  const float* bias = visibility.bias;
-  if (!visibility.bias_is_shared) return panel.add_bias(range, bias);
+  if (!visibility.mask_is_shared) return panel.add_bias(range, visibility.mask.bias);
+  const float* bias = visibility.mask.bias[0];
   panel.transform(range, [=](Vec score, int, int key) SOFTLANE_LAMBDA {
     return hn::Add(score, Panel::of_keys(kFloats, bias, key));
   });
@@ -86,7 +86,7 @@ HWY_NOINLINE void apply_score_options(const AttentionProblem& problem, const Pan
   if (keys.scales() != nullptr) scale_by_key(panel, range, keys.scales());
   if (problem.softcap > 0) cap_scores(panel, range, problem.softcap);
   if (present(problem.alibi)) add_alibi(panel, range, block);
-  if (visibility.biased) add_mask(panel, visibility, range);
+  if (visibility.mask.biased) add_mask(panel, visibility, range);
   hide(panel, visibility, range, -kInfinity);
 }
 

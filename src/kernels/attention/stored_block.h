@@ -85,7 +85,7 @@ class StoredBlock {
   };
   Matrix matrix(int key, int readers) {
     // Rows a multiple of 1 KiB apart crowd into a few cache sets, which a copy soon pays for.
-    const bool crowded = store_.strides[2] % 256 == 0 && readers > 2;
+    const bool crowded = store_.strides[2] % 128 == 0 && readers > 2;
     if (!copied_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && evenly_spaced_ &&
         !crowded) {
       return {reinterpret_cast<const float*>(stored_[key]), store_.strides[2]};

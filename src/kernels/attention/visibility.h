@@ -2,39 +2,9 @@
 // skips, trims and masks blocks without knowing which option asked for it.
 #pragma once
 
-#include <bit>
-
-#include "kernels/attention/rows.h"
-#include "kernels/simd/math.h"
+#include "kernels/attention/dense_mask.h"
 
 SOFTLANE_BEGIN_ISA
-
-// Bit j stands for the block's key j.
-using KeyBits = uint64_t;
-
-constexpr KeyBits keys_below(int64_t end) {
-  if (end >= kBlockKeys) return ~KeyBits{0};
-  return end > 0 ? (KeyBits{1} << end) - 1 : 0;
-}
-
-constexpr KeyBits keys_between(int64_t begin, int64_t end) {
-  return keys_below(end) & ~keys_below(begin);
-}
-
-// Keys of one block, counted from its start.
-struct KeyRange {
-  int begin;
-  int end;
-
-  static constexpr KeyRange around(KeyBits keys) {
-    return {std::countr_zero(keys), kBlockKeys - std::countl_zero(keys)};
-  }
-  [[nodiscard]] constexpr int count() const { return end - begin; }
-  [[nodiscard]] constexpr KeyBits bits() const { return keys_between(begin, end); }
-  [[nodiscard]] constexpr KeyRange aligned(int step) const {
-    return {begin & -step, (end + step - 1) & -step};
-  }
-};
 
 // What a query's position alone lets it see. Each bound rises with the position.
 struct Reach {
@@ -106,6 +76,10 @@ class Sight {
     return narrowest_.bits(block, blocks_differ_ ? 0 : allowed);
   }
 
+  [[nodiscard]] bool sees_all(int64_t block) const {
+    return !present(problem_.mask) && at_least(block, allowed(block)) == ~KeyBits{0};
+  }
+
   // The first block from `block` on that a row may see; `limit` or more if none lies below that.
   [[nodiscard]] int64_t next_block(int64_t block, int64_t limit) const {
     for (; block < limit; block += kBlockKeys) {
@@ -123,32 +97,6 @@ class Sight {
   bool blocks_differ_;
 };
 
-template <class D>
-HWY_INLINE KeyBits mask_to_bits(D d, hn::Mask<D> mask) {
-  static_assert(std::endian::native == std::endian::little);
-  uint8_t bytes[8] = {};
-  hn::StoreMaskBits(d, mask, bytes);
-  return std::bit_cast<KeyBits>(bytes);
-}
-
-// The true elements in `range` of a bool mask's row. All of the row up to there can be read.
-HWY_INLINE KeyBits read_bool_mask(const std::byte* row, int64_t stride, int64_t block,
-                                  KeyRange range) {
-  KeyBits bits = 0;
-  if (stride != 1 || block + range.end < kBlockKeys) {
-    for (int key = range.begin; key < range.end; ++key) {
-      bits |= KeyBits{row[(block + key) * stride] != std::byte{0}} << key;
-    }
-    return bits;
-  }
-  const hn::ScalableTag<uint8_t> d;
-  const auto* flags = reinterpret_cast<const uint8_t*>(row) + block + range.end - kBlockKeys;
-  for (int key = 0; key < kBlockKeys; key += 4 * kLanes) {
-    bits |= mask_to_bits(d, hn::Eq(hn::LoadU(d, flags + key), hn::Zero(d))) << key;
-  }
-  return ~bits >> (kBlockKeys - range.end);
-}
-
 // One panel's view of one block.
 struct Visibility {
   KeyBits any;  // some row sees these
@@ -156,14 +104,16 @@ struct Visibility {
   // Each row's bits, in halves that fit a lane. Set only if `rows_differ`.
   alignas(kCacheLine) uint32_t halves[2][kMaxPanelRows];
   bool rows_differ;
-  // A float mask's elements, kBlockKeys for each row, or one row for all if `bias_is_shared`.
-  // They need adding only if `biased`: a mask of 0 and -inf costs no more than a bool one.
-  float* bias;
-  bool biased;
-  bool bias_is_shared;
+  DenseMask mask;
+  bool mask_is_shared;  // by all the rows, so that only the first is read
 
   [[nodiscard]] KeyBits of_row(int row) const {
     return rows_differ ? halves[0][row] | KeyBits{halves[1][row]} << 32 : all;
+  }
+
+  void see_all() {
+    any = all = ~KeyBits{0};
+    rows_differ = mask.biased = false;
   }
 
   // Returns whether any row sees any key.
@@ -173,18 +123,19 @@ struct Visibility {
     any = sight.at_most(block, allowed);
     if (any == 0) return false;
     all = sight.at_least(block, allowed);
-    biased = false;
+    mask.biased = false;
 
     KeyBits of_rows[kMaxPanelRows];
-    const Tensor& mask = problem.mask;
-    bias_is_shared =
-        !present(mask) || (rows.heads_share(mask) &&
-                           (mask.strides[2] == 0 || rows.first_query() == rows.last_query()));
-    const int mask_rows = bias_is_shared ? 1 : rows.count();
     of_rows[0] = any;
-    if (present(mask)) read_mask(problem, rows, mask_rows, block, of_rows);
+    int mask_rows = 1;
+    if (present(problem.mask)) {
+      mask_is_shared = rows.heads_share(problem.mask) &&
+                       (problem.mask.strides[2] == 0 || rows.first_query() == rows.last_query());
+      mask_rows = mask.read(problem, rows, mask_is_shared ? 1 : rows.count(), block,
+                            KeyRange::around(any), of_rows);
+    }
 
-    rows_differ = all != any || !bias_is_shared;
+    rows_differ = all != any || mask_rows > 1;
     if (!rows_differ) return (any = all = any & of_rows[0]) != 0;
 
     std::fill(of_rows + mask_rows, of_rows + rows.count(), of_rows[0]);
@@ -214,36 +165,6 @@ struct Visibility {
       const KeyBits bits = row < rows ? of_rows[row] & any : 0;
       halves[0][row] = static_cast<uint32_t>(bits);
       halves[1][row] = static_cast<uint32_t>(bits >> 32);
-    }
-  }
-
-  // Bits outside the range of `any` are left undefined.
-  HWY_NOINLINE void read_mask(const AttentionProblem& problem, const Rows& rows, int count,
-                              int64_t block, KeyBits* of_rows) {
-    const Tensor& mask = problem.mask;
-    const KeyRange range = KeyRange::around(any);
-    const std::byte* starts[kMaxPanelRows];
-    rows.locate(mask, starts);
-    if (mask.dtype == SOFTLANE_BOOL) {
-      const KeyBits flip = problem.mask_true_hides ? ~KeyBits{0} : 0;
-      for (int row = 0; row < count; ++row) {
-        of_rows[row] = read_bool_mask(starts[row], mask.strides[3], block, range) ^ flip;
-      }
-      return;
-    }
-    const int64_t skipped = (block + range.begin) * mask.strides[3] * element_size(mask.dtype);
-    for (int row = 0; row < count; ++row) {
-      float* values = bias + row * kBlockKeys;
-      read_floats(starts[row] + skipped, mask.dtype, mask.strides[3], values + range.begin,
-                  range.count());
-      KeyBits hidden = 0;
-      KeyBits zeros = 0;
-      for (int key = 0; key < kBlockKeys; key += kLanes) {
-        hidden |= mask_to_bits(kFloats, hn::Eq(load(values + key), splat(-kInfinity))) << key;
-        zeros |= mask_to_bits(kFloats, hn::Eq(load(values + key), zero())) << key;
-      }
-      of_rows[row] = ~hidden;
-      biased = biased || (any & ~hidden & ~zeros) != 0;
     }
   }
 };

@@ -77,7 +77,7 @@ class Backward {
         finite_keys_(forward_.k, forward_.k_scale, memory_.query_side.value_copy),
         values_(forward_.v, forward_.v_scale, memory_.value_side.key_copy),
         panel_count_(static_cast<int>(ceil_div(task.rows, kPanelRows))) {
-    visibility_.bias = memory_.query_side.bias;
+    visibility_.mask.copy = memory_.query_side.bias;
   }
 
   void run() {
