@@ -163,9 +163,8 @@ class KeyLanes : public PanelState {
   }
 
   void add_bias(KeyRange range, const float* const* bias) const {
-    transform(range, [&](Vec score, int row, int key) SOFTLANE_LAMBDA {
-      return hn::Add(score, load(bias[row] + key));
-    });
+    transform(range, [&](Vec score, int row, int key)
+                         SOFTLANE_LAMBDA { return hn::Add(score, load(bias[row] + key)); });
   }
 
   void score(StoredBlock& keys, KeyRange range, int /*panels*/, const Scratch& scratch,

@@ -125,16 +125,18 @@ class QueryLanes : public PanelState {
   // `bias` has the block's floats for each row.
   void add_bias(KeyRange range, const float* const* bias) const {
     const float* starts[kPanelRows] = {};
-    for (int row = 0; row < round_up(rows.count(), kLanes); ++row) starts[row] = bias[row] + range.begin;
+    for (int row = 0; row < round_up(rows.count(), kLanes); ++row)
+      starts[row] = bias[row] + range.begin;
     float* const first = score_at(0, range.begin);
-    for_each_quad(starts, range.count(), [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
-      Vec columns[4];
-      load_columns(lanes, columns);
-      for (int c = 0; c < 4; ++c) {
-        float* at = first + (i + c) * kPanelRows + row;
-        store(hn::Add(load(at), columns[c]), at);
-      }
-    });
+    for_each_quad(starts, range.count(),
+                  [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
+                    Vec columns[4];
+                    load_columns(lanes, columns);
+                    for (int c = 0; c < 4; ++c) {
+                      float* at = first + (i + c) * kPanelRows + row;
+                      store(hn::Add(load(at), columns[c]), at);
+                    }
+                  });
   }
 
   void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,

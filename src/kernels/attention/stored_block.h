@@ -85,7 +85,7 @@ class StoredBlock {
   };
   Matrix matrix(int key, int readers) {
     // Rows a multiple of 1 KiB apart crowd into a few cache sets, which a copy soon pays for.
-    const bool crowded = store_.strides[2] % 128 == 0 && readers > 2;
+    const bool crowded = store_.strides[2] % 256 == 0 && readers > 2;
     if (!copied_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && evenly_spaced_ &&
         !crowded) {
       return {reinterpret_cast<const float*>(stored_[key]), store_.strides[2]};
@@ -97,12 +97,13 @@ class StoredBlock {
   // A weight of 0 does not hide an infinity or a NaN. So those in the rows of `keys` are replaced
   // by 0, in a copy. Returns all keys that this has happened to; read_stored has their true rows.
   KeyBits set_aside_non_finite(KeyBits keys) {
-    if (store_.dtype == SOFTLANE_I8) return 0;
     keys &= ~checked_;
+    if (keys == 0 || store_.dtype == SOFTLANE_I8) return non_finite_;
     checked_ |= keys;
+    if (are_finite(keys)) return non_finite_;
     for (; keys != 0; keys &= keys - 1) {
       const int key = std::countr_zero(keys);
-      if (is_finite(key)) continue;
+      if (are_finite(KeyBits{1} << key)) continue;
       copy();
       non_finite_ |= KeyBits{1} << key;
       for (float* at = copied_row(key); at < copied_row(key) + width(); at += kLanes) {
@@ -133,21 +134,24 @@ class StoredBlock {
     });
   }
 
-  bool is_finite(int key) {
-    const auto check = [&]<class T>(const T* row, int64_t count) SOFTLANE_LAMBDA {
-      // x - x is +0 for every finite x, and NaN for the others.
-      Vec flaws = zero();
-      for (int64_t i = 0; i < count; i += kLanes) {
-        const Vec x = load(row + std::min(i, count - kLanes));
-        flaws = hn::Or(flaws, hn::Sub(x, x));
-      }
-      return hn::AllTrue(kFloats, hn::Eq(flaws, zero()));
-    };
+  HWY_NOINLINE bool are_finite(KeyBits keys) {
     if (store_.strides[3] != 1 || width() < kLanes) copy();
-    if (copied_ || width() == 0) return check(copied_row(key), round_up(width(), kLanes));
-    return with_float_type(store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
-      return check(reinterpret_cast<const T*>(stored_[key]), width());
+    const int64_t last = (copied_ ? round_up(width(), kLanes) : width()) - kLanes;
+    // x - x is +0 for every finite x, and NaN for the others.
+    Vec flaws = zero();
+    with_float_type(copied_ ? SOFTLANE_F32 : store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      for (; keys != 0 && width() > 0; keys &= keys - 1) {
+        const int key = std::countr_zero(keys);
+        const auto* row = static_cast<const T*>(copied_ ? static_cast<const void*>(copied_row(key))
+                                                        : stored_[key]);
+        Vec of_row = hn::Sub(load(row + last), load(row + last));
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < last; i += kLanes)
+          of_row = hn::Or(of_row, hn::Sub(load(row + i), load(row + i)));
+        flaws = hn::Or(flaws, of_row);
+      }
     });
+    return hn::AllTrue(kFloats, hn::Eq(flaws, zero()));
   }
 
   const Tensor& store_;
