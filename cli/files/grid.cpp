@@ -193,7 +193,7 @@ void check_rows(const Grid& grid) {
       counts_from_zero(first.cells, 0)) {
     fail("line ", first.line,
          ": may be the column numbers that pandas writes; remove the line, or if it is data, "
-         "write its 0 as 0e0");
+         "give its 0 a decimal place");
   }
 }
 

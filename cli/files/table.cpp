@@ -118,7 +118,10 @@ std::string format_table(const Array& array, char separator) {
     std::array<char, 32> digits{};
     const auto value = static_cast<float>(array[i]);
     std::to_chars(digits.data(), &digits.back(), value);
-    text.append(std::isnan(value) ? "nan" : digits.data());
+    const std::string_view number = std::isnan(value) ? "nan" : digits.data();
+    text.append(number);
+    // A first row of plain 0, 1, 2 would look like a header.
+    if (number.find_first_of(".en") == std::string_view::npos) text.append(".0");
     text.push_back((i + 1) % width == 0 ? '\n' : separator);
   }
   return text;

@@ -94,6 +94,11 @@ TEST(Table, TheDecimalOptionSettlesDoubt) {
   EXPECT_EQ(notes.size(), 1);
 }
 
+TEST(Table, WhatIsWrittenIsNeverTakenForAHeader) {
+  const Array weights({2, 2}, {0, 1, 0.5, 0.5});
+  EXPECT_EQ(values(table(format_table(weights, ','))), values(weights));
+}
+
 TEST(Table, HasTheTypeThatItsCellsShow) {
   EXPECT_EQ(table("TRUE False").dtype(), SOFTLANE_BOOL);
   EXPECT_EQ(values(table("TRUE False")), (std::vector<double>{1, 0}));
