@@ -18,7 +18,7 @@ constexpr int64_t kMargin = 20;
 constexpr int64_t kGap = 16;
 constexpr int64_t kHeaderHeight = 100;
 constexpr int64_t kTitleHeight = 20;
-constexpr int64_t kLeastWidth = 500;
+constexpr int64_t kLeastWidth = 580;  // room for the caption
 constexpr int64_t kPanelsWidth = 1150;
 constexpr int64_t kLeastPanelWidth = 110;  // room for its title
 constexpr int64_t kLabelPitch = 10;
@@ -97,7 +97,7 @@ class Drawing {
   explicit Drawing(const Heatmap& map) : map_(map), top_(top_weight(map)) {
     const int64_t side = std::max(map.rows(), map.columns());
     numbered_ = side <= kMostNumberedCellsPerSide && std::ssize(map.cells) <= kMostNumberedCells;
-    const int64_t room = map.panels() > 4 ? 360 : 560;
+    const int64_t room = map.panels() > 4 ? 360 : 540;
     const bool labels_each = !map.key_tokens.empty() && map.keys_per_cell == 1;
     cell_ = std::clamp<int64_t>(room / side, labels_each ? kLabelPitch : 2, 20);
     if (numbered_) cell_ = side <= 6 ? kNumberedCell + 12 : kNumberedCell;
