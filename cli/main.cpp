@@ -10,6 +10,7 @@
 #include "cli/commands/attend.h"
 #include "cli/commands/bench.h"
 #include "cli/commands/info.h"
+#include "cli/commands/selftest.h"
 #include "cli/commands/softmax.h"
 #include "cli/files/text.h"
 #include "softlane/softlane.hpp"
@@ -43,13 +44,13 @@ void add_common_options(CLI::App& command, CommonOptions& options) {
              "The result, as .npy, .csv, .tsv or .txt; by default it is printed");
   CLI::Option* mask = add_option(command, "--mask", options.mask, "FILE",
                                  "Broadcast to the scores. True or 1 is visible; floats are added");
-  add_option(command, "--mask-kind", options.mask_kind, "",
+  add_option(command, "--mask-kind", options.mask_kind, "KIND",
              "What true or 1 means, or that the mask is added")
       ->check(CLI::IsMember({"visible", "hidden", "additive"}))
       ->needs(mask);
   add_option(command, "--scale", options.scale, "S", "Multiplies the scores");
   command.add_flag("--check", options.check, "Print the error against the f64 reference");
-  add_option(command, "--decimal", options.decimal, "", "The decimal mark of text files")
+  add_option(command, "--decimal", options.decimal, "MARK", "The decimal mark of text files")
       ->check(CLI::IsMember({"point", "comma"}));
   add_option(command, "--isa", options.isa, "NAME", "One of the ISAs that info lists");
   add_option(command, "--threads", options.threads, "N", "The most threads to use");
@@ -84,7 +85,8 @@ void add_attend_command(CLI::App& app) {
       .add_flag("--causal-top-left", options->causal_top_left,
                 "Hide later keys; the queries are the first n, as in PyTorch")
       ->excludes(causal);
-  add_option(command, "--key-lengths", options->key_lengths, "N,", "Each sequence's own m")
+  add_option(command, "--key-lengths", options->key_lengths, "N",
+             "Each sequence's own m, as in 7,12")
       ->delimiter(',')
       ->allow_extra_args(false);
   add_option(command, "--window-left", options->window_left, "N", "Keys seen before the query");
@@ -125,6 +127,17 @@ void add_bench_command(CLI::App& app) {
   command.callback([options] { run_bench(*options); });
 }
 
+void add_selftest_command(CLI::App& app) {
+  const auto options = std::make_shared<SelftestOptions>();
+  CLI::App& command =
+      *app.add_subcommand("selftest", "Test every kernel on every ISA against the reference");
+  CLI::Option* seed = add_option(command, "--seed", options->seed, "N", "Repeat an earlier run");
+  add_option(command, "--isa", options->isa, "NAME", "Test only this ISA");
+  add_option(command, "--threads", options->threads, "N", "The most threads to use");
+  command.add_flag("--digests", options->digests, "Only list each kernel's digest")->excludes(seed);
+  command.callback([options] { run_selftest(*options); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Softmax and attention kernels for CPUs", "softlane");
   app.set_version_flag("--version", softlane_version());
@@ -133,6 +146,7 @@ int run(int argc, char** argv) {
   add_attend_command(app);
   add_softmax_command(app);
   add_bench_command(app);
+  add_selftest_command(app);
 
   try {
     app.parse(argc, argv);
