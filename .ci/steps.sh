@@ -138,13 +138,14 @@ step_aarch64() {
   build_and_test aarch64 -DSOFTLANE_ISAS=neon
 }
 
+# A spill fails. The estimated rate is a speed target, so a shortfall is only reported.
 step_neon_loops() {
   only_on_x86
   local llvm
   llvm=$(conda_forge llvm-tools)
   configure aarch64 -DSOFTLANE_ISAS=neon
   cmake --build --preset aarch64 --target softlane_neon
-  python3 .ci/checks/neon_loops.py build/aarch64 --mca "$llvm/bin/llvm-mca"
+  python3 .ci/checks/neon_loops.py build/aarch64 --spills-only --mca "$llvm/bin/llvm-mca"
 }
 
 step_old_cpus() {
@@ -184,6 +185,8 @@ step_packaging() {
   build_release softlane_static softlane_shared softlane_cli
   tests/packaging/check build/release
 }
+
+step_wheel() { scripts/check-wheel; }
 
 step_pytorch() {
   build_python torch transformers

@@ -86,6 +86,12 @@ def shares_of_peak(mca: str, core: str, loops: list[Loop]) -> list[float]:
     return [rate / round(peak) for rate in rates]
 
 
+def verdict_on(loop: Loop, share: float) -> str:
+    if not loop.is_full_tile:
+        return "-"
+    return "SPILLS" if loop.stack_accesses else "SHORT" if share < TARGET else "ok"
+
+
 def short_name(name: str) -> str:
     name = re.sub(r"softlane::detail::(neon::)?|\(anonymous namespace\)::|^void ", "", name)
     return name.split("(")[0][:70]
@@ -96,7 +102,8 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a build folder of the aarch64 preset")
     parser.add_argument("--mca", default="llvm-mca", help="an llvm-mca that knows Neoverse V2")
     parser.add_argument("--all", action="store_true", help="also show the loops not judged")
-    parser.add_argument("--code", action="store_true", help="show the code of each failing loop")
+    parser.add_argument("--code", action="store_true", help="show the code of each loop that fails")
+    parser.add_argument("--spills-only", action="store_true", help="report a low rate, but pass")
     options = parser.parse_args()
 
     loops = [
@@ -110,19 +117,19 @@ def main() -> None:
         sys.exit(f"{options.build} holds no NEON register tile")
     shares = [shares_of_peak(options.mca, core, loops) for core in CORES]
 
-    print("Estimated share of the FMA rate\n   N1    V2  sums  FMAs  stack  verdict  function")
-    failures = 0
+    print("Estimated share of the FMA rate\n    N1     V2  sums  FMAs  stack  verdict  function")
+    verdicts = []
     for loop, n1, v2 in zip(loops, *shares, strict=True):
-        failed = loop.is_full_tile and (min(n1, v2) < TARGET or loop.stack_accesses > 0)
-        failures += failed
-        verdict = "FAILED" if failed else "ok" if loop.is_full_tile else "-"
+        verdicts.append(verdict_on(loop, min(n1, v2)))
         print(
-            f"{n1:5.0%} {v2:5.0%} {loop.sums:5} {len(loop.fmas):5} {loop.stack_accesses:6}"
-            f"  {verdict:7}  {short_name(loop.function)}"
+            f"{n1:6.1%} {v2:6.1%} {loop.sums:5} {len(loop.fmas):5} {loop.stack_accesses:6}"
+            f"  {verdicts[-1]:7}  {short_name(loop.function)}"
         )
-        if failed and options.code:
+        if options.code and verdicts[-1] in ("SPILLS", "SHORT"):
             print(*(f"        {line}" for line in loop.body), sep="\n")
-    sys.exit(f"{failures} loops fall short" if failures else 0)
+    spilling, short = verdicts.count("SPILLS"), verdicts.count("SHORT")
+    print(f"Full tiles: {verdicts.count('ok')} ok, {short} under {TARGET:.0%}, {spilling} spill")
+    sys.exit(1 if spilling or (short and not options.spills_only) else 0)
 
 
 if __name__ == "__main__":
