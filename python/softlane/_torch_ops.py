@@ -82,7 +82,7 @@ def attention(*arguments: Any) -> Tensor:
 
 def _is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
     """Tell whether autograd, a compiler, a tracer, a mode or a subclass needs to see the call."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
         return True

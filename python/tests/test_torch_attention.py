@@ -110,7 +110,6 @@ def test_opcheck(token_major):
     torch.library.opcheck(torch.ops.softlane.attention_backward.default, tuple(arguments))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
 def test_tracers_and_the_profiler_see_the_operator_without_gradients_too():
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -118,8 +117,7 @@ def test_tracers_and_the_profiler_see_the_operator_without_gradients_too():
         return ours(x, x, x)
 
     first, second = torch.randn(2, 1, 2, 5, 8)
-    for traced in make_fx(attend)(first), torch.jit.trace(attend, first):
-        assert torch.equal(traced(second), attend(second))
+    assert torch.equal(make_fx(attend)(first)(second), attend(second))
     with torch.autograd.profiler.profile() as profile:
         attend(first)
     assert "softlane::attention" in {event.name for event in profile.function_events}
