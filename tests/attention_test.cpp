@@ -63,6 +63,43 @@ TEST_P(Attention, EveryHeadSize) {
   }
 }
 
+// With no product to cancel another, a score's rounding errors are as large as S allows.
+TEST_P(Attention, LargeHeadsOfPositiveElements) {
+  for (const int64_t n : {1, 49}) {
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      const AttentionCase c =
+          AttentionCase::normal({.n = n, .m = 2, .dim = 1024, .value_dim = 1}, seed);
+      for (const Array& operand : {c.q, c.k}) {
+        std::vector<double> values = operand.values();
+        for (double& value : values) value = 2 + value / 8;
+        operand.assign(values);
+      }
+      c.v.assign({1, -1});
+      ASSERT_TRUE(meets_contract(c, context())) << seed;
+    }
+  }
+}
+
+TEST_P(Attention, TokenMajorDecodeIsHeadMajorDecode) {
+  for (const softlane_dtype type : {SOFTLANE_F32, SOFTLANE_F16}) {
+    for (const int64_t group : {1, 4, 7}) {
+      AttentionCase c = AttentionCase::normal({.batch = 2,
+                                               .heads = 6 * group,
+                                               .kv_heads = 6,
+                                               .m = group == 1 ? 2100 : 130,
+                                               .dim = 72,
+                                               .value_dim = 16},
+                                              1, type);
+      c.alibi = Array::normal({6 * group}, 2, SOFTLANE_F32, 0.01);
+      c.with_weights = group == 7;
+      const AttentionResult expected = attend(c, context());
+      for (Array* stored : {&c.k, &c.v}) *stored = stored->transposed(1, 2).copy().transposed(1, 2);
+      for (const int threads : {1, 3})
+        EXPECT_TRUE(same_bits(attend(c, context(threads)), expected));
+    }
+  }
+}
+
 TEST_P(Attention, BothSidesOfASegmentsEnd) {
   for (const int64_t m : {2047, 2048, 2049, 4097}) {
     for (const int64_t n : {3, 49}) {

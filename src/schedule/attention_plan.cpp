@@ -26,14 +26,17 @@ class Planner {
     by_mask_blocks_ = present(problem.block_mask) && problem.queries >= problem.block_queries &&
                       problem.block_queries >= 2 * int64_t{lanes};
     task_heads_ = by_mask_blocks_ && problem.block_mask.strides[1] != 0 ? 1 : problem.group();
+    if (can_join_kv_heads(problem)) task_heads_ *= kv_heads_to_join();
     rows_ = problem.queries * task_heads_;
   }
 
   [[nodiscard]] AttentionPlan plan() const {
     const int64_t segments = ceil_div(problem_.keys, kSegmentKeys);
     const bool may_split = workers_ > 1 && segments > 1 && !present(problem_.weights);
-    int64_t rows = largest_task();
-    if (workers_ > 1) rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
+    const bool joined = task_heads_ > problem_.group();
+    int64_t rows = joined ? rows_ : largest_task();
+    if (workers_ > 1 && !joined)
+      rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
     const int64_t tasks = tasks_of(rows);
     const bool equal = !present(problem_.key_lengths) && !present(problem_.key_starts) &&
                        !present(problem_.query_starts) && rows == rows_;
@@ -44,6 +47,19 @@ class Planner {
   }
 
  private:
+  // As many as fit a panel and leave each worker as much as the next, or else enough to balance.
+  [[nodiscard]] int64_t kv_heads_to_join() const {
+    const int64_t segments = present(problem_.weights) ? 1 : ceil_div(problem_.keys, kSegmentKeys);
+    for (int64_t joined = std::min(problem_.kv_heads, kMaxPanelRows / problem_.group()); joined > 1;
+         --joined) {
+      const int64_t tasks = problem_.batch * (problem_.kv_heads / joined);
+      const bool balances =
+          tasks % workers_ == 0 || tasks * segments >= kTasksPerWorker / 2 * workers_;
+      if (problem_.kv_heads % joined == 0 && balances) return joined;
+    }
+    return 1;
+  }
+
   // At most this many; exactly, unless queries are packed.
   [[nodiscard]] int64_t tasks_of(int64_t task_rows) const {
     const int64_t tiles = present(problem_.query_starts)

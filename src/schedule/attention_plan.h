@@ -9,7 +9,7 @@ namespace softlane::detail {
 
 struct AttentionPlan {
   int workers;
-  int64_t task_heads;  // the heads that lie side by side in a task: a KV head's group, or 1
+  int64_t task_heads;  // the heads that lie side by side in a task: 1, or whole groups
   int task_rows;       // the most rows in a task
   int64_t max_tasks;
   // With too few tasks for the workers, each task's key segments are shared out too. They are taken

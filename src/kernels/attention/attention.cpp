@@ -20,6 +20,7 @@ class Attention {
         task_(task),
         next_task_(next),
         scratch_(scratch),
+        kv_heads_(ceil_div(task.heads, problem.group())),
         rows_(task),
         sight_(problem, rows_),
         keys_(problem.k, problem.k_scale, scratch.key_copy),
@@ -133,7 +134,8 @@ class Attention {
       prefetch_block(*next_task_, Sight(problem_, rows), 0);
     }
     if (first && panel_count_ > 1) prefetch_rows();
-    prefetcher_.pace(panel_count_ * Panel::prefetch_steps(problem_, task_.rows) * range.count() /
+    prefetcher_.pace(panel_count_ * kv_heads_ *
+                     Panel::prefetch_steps(problem_, task_.rows / kv_heads_) * range.count() /
                      kBlockKeys);
   }
 
@@ -145,7 +147,8 @@ class Attention {
                  [&](const std::byte* keys, int first, int count) {
                    const KeyRun values =
                        problem_.locate(problem_.v, task.sequence, task.kv_head, block + first);
-                   prefetcher_.add({problem_.k, keys}, {problem_.v, values.data}, count);
+                   prefetcher_.add({problem_.k, keys, kv_heads_},
+                                   {problem_.v, values.data, kv_heads_}, count);
                  });
     return true;
   }
@@ -215,6 +218,7 @@ class Attention {
   const AttentionTask& task_;
   const AttentionTask* next_task_;
   const Scratch& scratch_;
+  const int64_t kv_heads_;
   const Rows rows_;
   const Sight sight_;
   StoredBlock keys_;
@@ -232,7 +236,7 @@ void with_attention(const AttentionProblem& problem, const AttentionTask& task,
                     const AttentionTask* next, std::byte* memory, const Use& use) {
   Arena arena(memory);
   const Scratch scratch(problem, task.rows, arena);
-  if (KeyLanes::suits(task.rows)) {
+  if (task.heads > problem.group() || KeyLanes::suits(task.rows)) {
     use(Attention<KeyLanes>(problem, task, next, scratch));
   } else {
     use(Attention<QueryLanes>(problem, task, next, scratch));

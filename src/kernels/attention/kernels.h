@@ -17,9 +17,11 @@ inline constexpr int kMaxPanels = 12;
 
 // Lengths are padded to this many elements, the widest vector.
 inline constexpr int kWidestLanes = 16;
+inline constexpr int kMaxPanelRows = kPanelVectors * kWidestLanes;
 
 // Rows of one sequence that use one KV head. Row r is query r / heads of head
 // first_head + r % heads, so that a group's heads lie side by side and read K and V once.
+// Where can_join_kv_heads, `heads` may be several whole groups, up to kMaxPanelRows.
 struct AttentionTask {
   Sequence sequence;
   int64_t kv_head;
@@ -28,6 +30,19 @@ struct AttentionTask {
   int64_t first_row;
   int rows;
 };
+
+// A token-major cache is only read fast in address order, which takes several KV heads at once.
+// That works for one query whose keys are all read in place, with none hidden between the first and
+// last.
+inline bool can_join_kv_heads(const AttentionProblem& problem) {
+  const auto suits = [](const Tensor& store) {
+    return store.dtype != SOFTLANE_I8 && store.strides[3] == 1 &&
+           store.strides[1] == store.shape[3];
+  };
+  return problem.queries == 1 && suits(problem.k) && suits(problem.v) &&
+         problem.value_dim % kWidestLanes == 0 && !present(problem.mask) &&
+         !present(problem.block_mask) && problem.global_tokens == 0;
+}
 
 // Softmax attention over some of the keys, not yet divided: per row, the largest score, the sum of
 // exp(score - max), and the sum of the values weighted so.

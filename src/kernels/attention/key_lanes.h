@@ -4,96 +4,9 @@
 #pragma once
 
 #include "kernels/attention/key_columns.h"
-#include "kernels/simd/tile.h"
+#include "kernels/attention/rows_product.h"
 
 SOFTLANE_BEGIN_ISA
-
-// The product a b, where a's rows are kBlockKeys floats apart and b's lie anywhere.
-struct RowsProduct {
-  enum Mode { kReplace, kContinueChain, kAddRescaled };
-
-  const float* a;
-  const std::byte* const* b;
-  int depth;
-  int64_t b_step;  // elements from one vector of a row of b to the next
-  int64_t begin;   // the columns of b and c, in vectors
-  int64_t end;
-  float* c;
-  int64_t c_stride;
-  Mode mode;
-  const float* rescale;
-};
-
-inline constexpr int kMaxTileRows = 6;
-inline constexpr int kStepsPerPrefetch = 8;
-constexpr int tile_vectors(int rows) { return std::min(4, kRegisters * 3 / 4 / rows); }
-
-template <class T, int rows, int vectors>
-HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
-                                 Prefetcher& prefetcher) {
-  const auto c = [&](int row, int vector) {
-    return product.c + row * product.c_stride + (column + vector) * kLanes;
-  };
-  Tile<rows, vectors> tile;
-  tile.clear();
-  if (product.mode == RowsProduct::kContinueChain) {
-    tile.for_each([&](Vec& sum, int row, int vector)
-                      SOFTLANE_LAMBDA { sum = load(c(row, vector)); });
-  }
-  const auto add_step = [&](int64_t i) SOFTLANE_LAMBDA {
-    tile.add_outer_product(product.a + i, kBlockKeys,
-                           reinterpret_cast<const T*>(product.b[i]) + column * product.b_step,
-                           product.b_step);
-  };
-  int64_t i = 0;
-  for (; i + kStepsPerPrefetch <= product.depth; i += kStepsPerPrefetch) {
-    prefetcher.step();
-#pragma GCC unroll 4
-    for (int step = 0; step < kStepsPerPrefetch; ++step) add_step(i + step);
-  }
-#pragma GCC unroll 1
-  for (; i < product.depth; ++i) add_step(i);
-  if (product.mode == RowsProduct::kAddRescaled) {
-    tile.for_each([&](Vec& sum, int row, int vector) SOFTLANE_LAMBDA {
-      sum = hn::MulAdd(load(c(row, vector)), splat(product.rescale[row]), sum);
-    });
-  }
-  tile.for_each([&](Vec sum, int row, int vector) SOFTLANE_LAMBDA { store(sum, c(row, vector)); });
-}
-
-template <class T, int rows>
-HWY_NOINLINE void multiply_rows(const RowsProduct product, Prefetcher& prefetcher) {
-  constexpr int kVectors = tile_vectors(rows);
-  int64_t column = product.begin;
-  // Two tiles of 2 vectors beat 3 and 1.
-  for (; column + kVectors <= product.end && (kVectors != 3 || column + 4 != product.end);
-       column += kVectors) {
-    multiply_columns<T, rows, kVectors>(product, column, prefetcher);
-  }
-  for (; kVectors > 2 && column + 2 <= product.end; column += 2) {
-    multiply_columns<T, rows, 2>(product, column, prefetcher);
-  }
-  if (column < product.end) multiply_columns<T, rows, 1>(product, column, prefetcher);
-}
-
-// Takes the rows in groups of nearly equal size.
-inline void multiply(RowsProduct product, int rows, DType dtype, Prefetcher& prefetcher) {
-  using Function = void (*)(RowsProduct, Prefetcher&);
-  const Function* by_rows = with_storage_type(dtype, []<class T>(T) -> const Function* {
-    static constexpr Function kTable[kMaxTileRows] = {multiply_rows<T, 1>, multiply_rows<T, 2>,
-                                                      multiply_rows<T, 3>, multiply_rows<T, 4>,
-                                                      multiply_rows<T, 5>, multiply_rows<T, 6>};
-    return kTable;
-  });
-  for (int64_t groups = ceil_div(rows, kMaxTileRows); groups > 0; --groups) {
-    const int taken = rows / static_cast<int>(groups);
-    by_rows[taken - 1](product, prefetcher);
-    product.a += taken * kBlockKeys;
-    product.c += taken * product.c_stride;
-    product.rescale += taken;
-    rows -= taken;
-  }
-}
 
 class KeyLanes : public PanelState {
  public:
@@ -119,6 +32,8 @@ class KeyLanes : public PanelState {
   void load_queries(const AttentionProblem& problem, const Scratch& scratch, int /*panel*/) {
     queries = scratch.queries;
     outputs = scratch.outputs;
+    rows_per_kv_head_ =
+        rows.heads() > problem.group() ? static_cast<int>(problem.group()) : rows.count();
     const Tensor& q = problem.q;
     const std::byte* starts[kMaxPanelRows];
     rows.locate(q, starts);
@@ -181,13 +96,15 @@ class KeyLanes : public PanelState {
           columns_[i] = reinterpret_cast<std::byte*>(transposed + Columns::column_offset(i));
         }
       }
-      for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
-        const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
-        Columns::fill(k.rows, range, first, depth, transposed, prefetcher);
-        multiply({queries + first * rows.count(), columns_, depth, Columns::kGroupSize,
-                  range.begin / kLanes, range.end / kLanes, scores, kBlockKeys,
-                  first == 0 ? RowsProduct::kReplace : RowsProduct::kContinueChain, rescale},
-                 rows.count(), k.dtype, prefetcher);
+      for (int row = 0, head = 0; row < rows.count(); row += rows_per_kv_head_, ++head) {
+        for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
+          const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
+          Columns::fill(k.rows, range, head * keys.width() + first, depth, transposed, prefetcher);
+          multiply({queries + first * rows.count() + row * kDepthStep, columns_, 0, depth,
+                    Columns::kGroupSize, range.begin / kLanes, range.end / kLanes, score_at(row, 0),
+                    kBlockKeys, first == 0 ? RowsProduct::kReplace : RowsProduct::kAdd, rescale},
+                   rows_per_kv_head_, k.dtype, prefetcher);
+        }
       }
     });
   }
@@ -221,10 +138,13 @@ class KeyLanes : public PanelState {
   void add_values(StoredBlock& values, KeyRange range, int /*panels*/, const Scratch& scratch,
                   Prefetcher& prefetcher) const {
     const StoredBlock::Scattered v = values.scattered(kLanes);
-    multiply({score_at(0, range.begin), v.rows + range.begin, range.count(), kLanes, 0,
-              ceil_div(values.width(), kLanes), outputs, scratch.value_width,
-              RowsProduct::kAddRescaled, rescale},
-             rows.count(), v.dtype, prefetcher);
+    for (int row = 0, head = 0; row < rows.count(); row += rows_per_kv_head_, ++head) {
+      multiply(
+          {score_at(row, range.begin), v.rows + range.begin, head * values.width(), range.count(),
+           kLanes, 0, ceil_div(values.width(), kLanes), &output_at(row, 0, scratch),
+           scratch.value_width, RowsProduct::kAddRescaled, rescale + row},
+          rows_per_kv_head_, v.dtype, prefetcher);
+    }
   }
 
   void export_rows(const float* factors, float** starts, int64_t width,
@@ -241,6 +161,7 @@ class KeyLanes : public PanelState {
  private:
   const std::byte* columns_[kDepthStep];
   DType columns_dtype_ = SOFTLANE_NONE;
+  int rows_per_kv_head_;
 };
 
 SOFTLANE_END_ISA

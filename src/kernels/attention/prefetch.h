@@ -18,10 +18,10 @@ class Prefetcher {
     int64_t row_bytes;
 
     Stream() = default;
-    Stream(const Tensor& tensor, const std::byte* row)
+    Stream(const Tensor& tensor, const std::byte* row, int64_t adjacent_heads = 1)
         : first(row),
           step(tensor.strides[2] * element_size(tensor.dtype)),
-          row_bytes(tensor.shape[3] * element_size(tensor.dtype)) {}
+          row_bytes(adjacent_heads * tensor.shape[3] * element_size(tensor.dtype)) {}
   };
 
   void clear() {

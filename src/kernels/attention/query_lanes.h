@@ -10,7 +10,8 @@
 
 SOFTLANE_BEGIN_ISA
 
-// c = a b, or with `rescale` c = c * rescale + a b. The rows of b and c are panels' vectors.
+// c = c * rescale + a b for the values; for the scores c = a b, or with `add` c += a b. The rows of
+// b and c are panels' vectors.
 struct PanelProduct {
   const float* a;
   int64_t a_stride;
@@ -19,6 +20,7 @@ struct PanelProduct {
   const float* b;
   float* c;
   const float* rescale;
+  bool add;
 };
 
 // For the values, a is V transposed; for the scores it is K.
@@ -29,10 +31,19 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row) {
   const int64_t a_row = values ? 1 : product.a_stride;
   const int64_t a_step = values ? product.a_stride : 1;
   tile.add_product(product.a + row * a_row, a_row, a_step, product.b, kPanelRows, product.depth);
-  tile.for_each([&](Vec sum, int r, int vector) SOFTLANE_LAMBDA {
-    float* c = product.c + (row + r) * kPanelRows + vector * kLanes;
-    store(values ? hn::MulAdd(load(c), load(product.rescale + vector * kLanes), sum) : sum, c);
-  });
+  const auto c = [&](int r, int vector) {
+    return product.c + (row + r) * kPanelRows + vector * kLanes;
+  };
+  if (values || product.add) {
+    tile.for_each([&](Vec& sum, int r, int vector) SOFTLANE_LAMBDA {
+      const Vec old = load(c(r, vector));
+      sum = values ? hn::MulAdd(old, load(product.rescale + vector * kLanes), sum)
+                   : hn::Add(old, sum);
+      if (values) store(sum, c(r, vector));
+    });
+  }
+  if (!values)
+    tile.for_each([&](Vec sum, int r, int vector) SOFTLANE_LAMBDA { store(sum, c(r, vector)); });
 }
 
 constexpr int tile_rows(int vectors) { return std::min(8, kRegisters * 3 / 4 / vectors); }
@@ -63,7 +74,8 @@ class QueryLanes : public PanelState {
     return ceil_div(left, kLanes) == kPanelVectors + 1 ? 2 * kLanes : std::min(left, kPanelRows);
   }
   static int64_t prefetch_steps(const AttentionProblem& problem, int /*rows*/) {
-    return (kBlockKeys + problem.value_dim) / tile_rows(kPanelVectors);
+    return (kBlockKeys * ceil_div(problem.dim, kDepthStep) + problem.value_dim) /
+           tile_rows(kPanelVectors);
   }
 
   void load_queries(const AttentionProblem& problem, const Scratch& scratch, int panel) {
@@ -142,9 +154,12 @@ class QueryLanes : public PanelState {
   void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,
              Prefetcher& prefetcher) const {
     const StoredBlock::Matrix k = keys.matrix(range.begin, panels);
-    multiply<false>(
-        {k.data, k.stride, range.count(), keys.width(), queries, score_at(0, range.begin), nullptr},
-        prefetcher);
+    for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
+      multiply<false>({k.data + first, k.stride, range.count(),
+                       std::min<int64_t>(kDepthStep, keys.width() - first),
+                       queries + first * kPanelRows, score_at(0, range.begin), nullptr, first > 0},
+                      prefetcher);
+    }
   }
 
   // Turns scores into exp(score - max). Key j goes to sum j % 4, as in every layout.

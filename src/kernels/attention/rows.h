@@ -7,8 +7,6 @@
 SOFTLANE_BEGIN_ISA
 
 inline constexpr int kPanelRows = kPanelVectors * kLanes;
-// No panel of either layout has more.
-inline constexpr int kMaxPanelRows = kPanelVectors * kWidestLanes;
 
 class Rows {
  public:
@@ -24,6 +22,7 @@ class Rows {
   [[nodiscard]] const Sequence& sequence() const { return task_->sequence; }
   [[nodiscard]] int first() const { return first_; }
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] int64_t heads() const { return task_->heads; }
   [[nodiscard]] int64_t first_head() const { return task_->first_head; }
   [[nodiscard]] int64_t first_query() const { return first_query_; }
   [[nodiscard]] int64_t last_query() const { return last_query_; }

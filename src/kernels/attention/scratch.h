@@ -6,7 +6,8 @@
 
 SOFTLANE_BEGIN_ISA
 
-// Keys across the lanes takes a head's elements this many at a time.
+// A score is summed in parts of this many elements, each one chain of multiply-adds. A single chain
+// through a large head would lose many times what the tolerance allows.
 inline constexpr int kDepthStep = kBlockKeys;
 
 struct Scratch {
