@@ -17,7 +17,7 @@ def empty(shape: tuple[int, ...], dtype: Any = np.float32, misalign: int = 0) ->
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.empty(size + 128, np.uint8)
     start = -memory.ctypes.data % 64 + misalign
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, start)
 
 
 def packed(array: Array, misalign: int = 0) -> Array:

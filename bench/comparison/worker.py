@@ -110,8 +110,11 @@ def main() -> None:
     worker = Worker(sys.argv[1])
     gc.freeze()
     gc.disable()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         pickle.dump(getattr(worker, method)(*arguments), replies)
         replies.flush()
 

@@ -64,7 +64,8 @@ FUSED = {
     ),
     "masked fill with a NaN guard": (
         f"""a = MatMul(q, kt) {constant("low", "-inf")} {constant("zero", 0)}
-        s = Where(hidden, low, a) w = Softmax(s) bad = IsNaN(w) p = Where(bad, zero, w) y = MatMul(p, v)""",
+        s = Where(hidden, low, a) w = Softmax(s)
+        bad = IsNaN(w) p = Where(bad, zero, w) y = MatMul(p, v)""",
         operands(2, 3, hidden=~VISIBLE),
     ),
     "casts that do nothing": (

@@ -135,7 +135,7 @@ class Graph:
         """Make the replacements, and drop the nodes that only the replaced ones needed."""
         if not self._replacements:
             return
-        nodes = []
+        nodes: list[NodeProto] = []
         for node in self._proto.node:
             nodes += self._replacements[node.output[0]] if self.is_replaced(node) else [node]
         needed, kept = {output.name for output in self._proto.output}, []
