@@ -1,5 +1,7 @@
 """Each case's inputs, the same in every process, and the f64 answer that results must match."""
 
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -10,12 +12,22 @@ from numpy.typing import NDArray
 from .cases import Attention, Case, Softmax
 
 Array = NDArray[Any]
+HUGE_PAGES_FROM = 4 << 20  # bytes
+
+
+def _fresh_pages(size: int) -> Array:
+    """Huge pages, as NumPy asks for. A heap that earlier cases have used might not give them."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def empty(shape: tuple[int, ...], dtype: Any = np.float32, misalign: int = 0) -> Array:
     """Row-major memory that starts `misalign` bytes after a cache line does."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 128, np.uint8)
+    memory = _fresh_pages(size + 128) if size >= HUGE_PAGES_FROM else np.empty(size + 128, np.uint8)
     start = -memory.ctypes.data % 64 + misalign
     return np.ndarray(shape, dtype, memory, start)
 

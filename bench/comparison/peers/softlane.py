@@ -27,7 +27,8 @@ def attention(inputs: AttentionInputs, threads: int) -> Iterator[Way]:
     layout, causal = inputs.case.layout, inputs.case.causal
     q, k, v = (_laid_out(x, layout) for x in (inputs.q, inputs.k, inputs.v))
     if layout == "fused-qkv":
-        q, k, v = np.split(_laid_out(np.concatenate([q, k, v], axis=1), layout), 3, axis=1)
+        fused = _laid_out(np.concatenate([q, k, v], axis=1), layout)
+        q, k, v = np.split(fused, [q.shape[1], q.shape[1] + k.shape[1]], axis=1)
     out = _laid_out(empty(inputs.out_shape), layout)
     yield Way(
         "attention",
