@@ -75,7 +75,7 @@ TEST_P(SoftmaxBits, AnyStrides) {
 }
 
 TEST_P(SoftmaxBits, AMiddleAxis) {
-  for (const int64_t width : {2, 15, 17, 64, 65, 197, 4100}) {
+  for (const int64_t width : {2, 15, 17, 64, 65, 256, 330, 4100}) {
     for (const int64_t inner : {3, 16, 29, 64}) {
       for (int repeat = 0; repeat < (width < 100 ? 4 : 1); ++repeat) {
         Random random(width * 1000 + inner * 10 + repeat);

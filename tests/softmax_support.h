@@ -73,7 +73,7 @@ inline Array column_major(const Array& array) {
 
 // Both sides of each vector, sum, step and block edge.
 inline const std::vector<int64_t> kEdgeWidths = {
-    1,  2,  3,  4,  5,  6,   7,   8,   9,   12,  15,   16,   17,   24,   31,   32,  33,
-    47, 63, 64, 65, 79, 127, 128, 129, 197, 255, 1024, 2049, 4095, 4096, 4097, 8200};
+    1,  2,  3,  4,  5,   6,   7,   8,   9,   12,  15,  16,  17,   24,   31,   32,   33,   47,
+    63, 64, 65, 79, 127, 128, 129, 197, 255, 256, 257, 330, 1024, 2049, 4095, 4096, 4097, 8200};
 
 }  // namespace softlane::test

@@ -86,11 +86,15 @@ TEST_P(Softmax, MeetsTheToleranceFarFromZero) {
     for (const double offset : {1e2, -1e3, 1.6e4, 5e4, 3e6, -1e9}) {
       const Array far = Array::generate(shape, [&](int64_t i) { return offset + noise[i]; });
       const Array opposite = Array::generate(shape, [&](int64_t i) { return noise[i] - offset; });
+      const Array cancelling =
+          Array::generate(shape, [&](int64_t i) { return noise[i] - 0.3F * offset; });
       for (const int log : {0, 1}) {
         SCOPED_TRACE(testing::Message() << "offset " << offset << ", log " << log);
         EXPECT_TRUE(meets_tolerance(far, context(), {.log = log, .scale = 0.3F}));
         EXPECT_TRUE(meets_tolerance(far, context(), {.mask = small, .log = log}));
         EXPECT_TRUE(meets_tolerance(far, context(), {.mask = opposite, .log = log}));
+        EXPECT_TRUE(
+            meets_tolerance(far, context(), {.mask = cancelling, .log = log, .scale = 0.3F}));
         EXPECT_TRUE(meets_tolerance(small, context(), {.mask = far, .log = log, .scale = 0.3F}));
       }
     }
@@ -103,7 +107,7 @@ Array peak_and_tail(int64_t width, double gap) {
 }
 
 TEST_P(Softmax, KeepsATailOfSmallTerms) {
-  for (const int64_t width : {64, 4096, 20000}) {
+  for (const int64_t width : {64, 256, 4096, 20000}) {
     for (const double gap : {3.3, 8.1, 12.7, 16.0, 16.7, 17.4, 18.1, 19.0}) {
       EXPECT_TRUE(meets_tolerance(peak_and_tail(width, gap), context())) << gap;
     }
@@ -263,6 +267,27 @@ TEST_P(Softmax, AMaskIsTheLimitOfEverLowerBiases) {
       const Array y = softmax_of(x, context(), {.mask = where(flags, zeros, low), .scale = scale});
       EXPECT_TRUE(within(y, masked, low < -100 ? 0 : std::exp(low) + 4 * kEpsilon)) << low;
     }
+  }
+}
+
+// A mask of zeros and low values takes a shorter way, unless one other value is in the tile.
+TEST_P(Softmax, OneRowsMaskNeverChangesAnothersBits) {
+  Random random(15);
+  for (int repeat = 0; repeat < 400; ++repeat) {
+    const Shape shape{3, random.pick({2, 20, 70})};
+    const Array x =
+        Array::normal(shape, random.bits(), SOFTLANE_F32, random.pick({1.0, 100.0, 1e4, 1e37}));
+    const Array flags = random_flags(shape, random.bits(), random.pick({5, 70}));
+    const Array zeros = Array::generate(shape, [](int64_t i) { return i % 2 == 0 ? 0.0 : -0.0; });
+    const Array mask =
+        where(flags, zeros, random.pick({-120.0, -1e3, -1e4, 1e4, -1e9, -kLargestFloat, -kInf}));
+    const softlane_softmax_args args{
+        .mask = mask, .log = random.one_in(4), .scale = random.pick({1.0F, 0.01F, 0.3F, 40.0F})};
+    const Array before = softmax_of(x, context(), args);
+    ASSERT_TRUE(meets_tolerance(x, context(), args)) << repeat;
+    mask.set({2, 0}, 1);
+    ASSERT_TRUE(same_bits(softmax_of(x, context(), args).slice(0, 0, 2), before.slice(0, 0, 2)))
+        << repeat;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "dispatch/kernels.h"
 #include "kernels/softmax/softmax.h"
@@ -13,11 +14,12 @@
 namespace softlane::detail {
 namespace {
 
-constexpr double kCyclesPerElement = 1;
-// A tile's inputs and outputs stay in L1 through the three passes.
-constexpr int64_t kTileElements = 2048;
+// On the high side, since a second core also brings a second L2 cache.
+constexpr double kCyclesPerElement = 2;
+// A tile's inputs and outputs stay in or near L1 through the three passes.
+constexpr int64_t kTileElements = 4096;
 // Enough for the workers to end together, yet each task is a long run of memory.
-constexpr int64_t kTasksPerWorker = 8;
+constexpr int64_t kTasksPerWorker = 4;
 
 using PerRow = std::array<float, kSoftmaxMaxTileRows>;
 
@@ -98,13 +100,18 @@ class LongRows {
   }
 
  private:
+  enum class Direction { kUp, kDown };
+
   // Each worker takes one run of blocks, which is likely to be in its cache from the pass before.
+  // The passes alternate in direction, so each starts with the blocks that are surest to be.
   template <class Pass>
-  void for_each_block(const SoftmaxTile& tile, const Pass& pass) const {
+  void for_each_block(const SoftmaxTile& tile, Direction direction, const Pass& pass) const {
     run_tasks(execution_, workers_, workers_, [&](int64_t task, int worker) {
       const SoftmaxScratch scratch = plan_.memory_of(first_worker_ + worker, memory_).scratch;
+      const int64_t begin = plan_.blocks * task / workers_;
       const int64_t end = plan_.blocks * (task + 1) / workers_;
-      for (int64_t block = plan_.blocks * task / workers_; block < end; ++block) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t block = direction == Direction::kUp ? i : end - 1 - (i - begin);
         const int64_t column = block * kSoftmaxBlock;
         pass(tile.part(0, tile.rows, column, std::min(kSoftmaxBlock, tile.width - column)), scratch,
              results_[block]);
@@ -113,9 +120,10 @@ class LongRows {
   }
 
   [[nodiscard]] PerRow find_maxima(const SoftmaxTile& tile) const {
-    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-      plan_.kernels.find_maxima(part, scratch, result.of_rows.data());
-    });
+    for_each_block(tile, Direction::kDown,
+                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+                     plan_.kernels.find_maxima(part, scratch, result.of_rows.data());
+                   });
     PerRow maxima{};
     std::fill_n(maxima.begin(), tile.rows, -std::numeric_limits<float>::infinity());
     for (int64_t block = 0; block < plan_.blocks; ++block) {
@@ -127,27 +135,30 @@ class LongRows {
   }
 
   [[nodiscard]] double find_f64_maximum(const SoftmaxTile& row) const {
-    for_each_block(row, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-      result.f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
-    });
+    for_each_block(row, Direction::kDown,
+                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+                     result.f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
+                   });
     return std::ranges::max_element(results_, results_ + plan_.blocks, {},
                                     &BlockResult::f64_maximum)
         ->f64_maximum;
   }
 
   void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts) const {
-    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-      plan_.kernels.sum(part, scratch, shifts, result.of_rows.data());
-    });
+    for_each_block(tile, Direction::kUp,
+                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
+                     plan_.kernels.sum(part, scratch, shifts, result.of_rows.data());
+                   });
     PerRow sums{};
     for (int64_t row = 0; row < tile.rows; ++row) {
       double sum = 0;
       for (int64_t block = 0; block < plan_.blocks; ++block) sum += results_[block].of_rows[row];
       sums[row] = static_cast<float>(sum);
     }
-    for_each_block(tile, [&](const SoftmaxTile& part, const auto& scratch, BlockResult&) {
-      plan_.kernels.finish(part, scratch, shifts, sums.data());
-    });
+    for_each_block(tile, Direction::kDown,
+                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult&) {
+                     plan_.kernels.finish(part, scratch, shifts, sums.data());
+                   });
   }
 
   const SoftmaxPlan& plan_;
@@ -194,14 +205,15 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
 
   const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
     const SoftmaxScratch scratch = plan.memory_of(first_worker, memory).scratch;
+    SoftmaxTile whole_sheet{.width = width, .across = across, .options = problem.options};
+    int64_t current = -1;
     for_each_tile(grid, tile_rows, begin, end, [&](int64_t sheet, int64_t row, int64_t rows) {
-      const SoftmaxTile tile{grid.view(0, sheet).from(row),
-                             grid.view(1, sheet).from(row),
-                             grid.view(2, sheet).from(row),
-                             rows,
-                             width,
-                             across,
-                             problem.options};
+      if (std::exchange(current, sheet) != sheet) {
+        whole_sheet.x = grid.view(0, sheet);
+        whole_sheet.mask = grid.view(1, sheet);
+        whole_sheet.out = grid.view(2, sheet);
+      }
+      const SoftmaxTile tile = whole_sheet.part(row, rows, 0, width);
       if (plan.blocks == 1) return plan.kernels.whole(tile, scratch);
       LongRows(plan, execution, memory, first_worker, workers).run(tile);
     });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/softmax/ahead.h"
 #include "kernels/softmax/softmax.h"
 #include "kernels/softmax/terms.h"
 
@@ -16,42 +17,60 @@ class Along {
 
   // maxima[row] = the largest of score_at(row, i).
   template <class ScoreAt>
-  HWY_INLINE void find_maxima(const ScoreAt& score_at, float* maxima) const {
-    const int64_t width = width_;
+  HWY_INLINE void find_maxima(ScoreAt& score_at, float* maxima) const {
+    const int64_t last = width_ - kLanes;
     Partials partials;
-    in_groups([&]<int rows>(int64_t row) SOFTLANE_LAMBDA {
-      constexpr int kRun = kBatch / rows * kLanes;
-      Vec best[kBatch];
-      for_batch([&](int k) SOFTLANE_LAMBDA { best[k] = splat(-kInfinity); });
-      const auto visit = [&](int k, int64_t i) SOFTLANE_LAMBDA {
-        best[k] = larger(score_at(row + k % rows, i), best[k]);
-      };
+    for_rows([&]<int vectors>(int64_t row) SOFTLANE_LAMBDA {
+      Vec best = splat(-kInfinity);
       int64_t i = 0;
-      for (; i + kRun <= width; i += kRun) {
-        for_batch([&](int k) SOFTLANE_LAMBDA { visit(k, i + k / rows * kLanes); });
+      if constexpr (vectors == kAnyCount) {
+        Vec bests[kBatch] = {best, best, best, best};
+        for (; i + (kBatch - 1) * kLanes <= last; i += kBatch * kLanes) {
+          for_batch([&](int k) SOFTLANE_LAMBDA {
+            bests[k] = larger(score_at(row, i + k * kLanes), bests[k]);
+          });
+        }
+        best = larger(larger(bests[0], bests[1]), larger(bests[2], bests[3]));
+        for (; i < last + kLanes; i += kLanes)
+          best = larger(score_at(row, std::min(i, last)), best);
+      } else {
+        SOFTLANE_UNROLLED
+        for (int k = 0; k < vectors; ++k) {
+          best = larger(score_at(row, k + 1 < vectors ? k * kLanes : last), best);
+        }
       }
-      if (i < width) {
-        for_batch([&](int k) SOFTLANE_LAMBDA {
-          visit(k, std::min(i + k / rows * kLanes, width - kLanes));
-        });
-      }
-      if constexpr (rows == 1) best[0] = larger(larger(best[0], best[1]), larger(best[2], best[3]));
-      for (int k = 0; k < rows; ++k) store(best[k], partials[row + k]);
+      store(best, partials[row]);
     });
     reduce<kLanes>(partials, maxima, [](Vec a, Vec b) SOFTLANE_LAMBDA { return larger(a, b); });
   }
 
   // Sums each row's terms, and writes what the last pass needs to `kept`, which may be x.
   template <Score score, bool log>
-  HWY_NOINLINE void sum_terms(const Inputs& inputs, const float* maxima, FloatLines kept,
-                              float* sums) const {
-    const Inputs in = inputs;
+  HWY_INLINE void sum_terms(const Inputs& in, Ahead ahead, const float* maxima, FloatLines kept,
+                            float* sums) const {
+    const int64_t steps_end = width_ - width_ % kSoftmaxStep;
+    const int64_t vectors_end = width_ - width_ % kLanes;
     Partials partials;
-    Partials lost;
     Partials tails;
-    if (width_ % kLanes != 0) make_tails<score, log>(in, maxima, kept, tails);
-    if (width_ >= kSoftmaxStep) sum_steps<score, log>(in, maxima, kept, partials, lost);
-    if (width_ % kSoftmaxStep != 0) sum_rest<score, log>(in, maxima, kept, tails, partials, lost);
+    // The last, partial step is all there is of a short row, so it goes down the rows instead of
+    // along them. Its tail comes first, while the elements that the tail overlaps still hold x.
+    if (vectors_end < width_) {
+      sum_column<score, log, true>(in, ahead, maxima, kept, width_ - kLanes, tails.from(0), false);
+    }
+    const int64_t end = steps_end < width_ ? std::max(width_, steps_end + kSoftmaxSumLanes) : 0;
+    for (int64_t i = steps_end; i < end; i += kLanes) {
+      const FloatLines lanes = partials.from(i % kSoftmaxSumLanes);
+      const bool add = i >= steps_end + kSoftmaxSumLanes;
+      if (i < vectors_end) {
+        sum_column<score, log, false>(in, ahead, maxima, kept, i, lanes, add);
+        continue;
+      }
+      for (int64_t row = 0, rows = rows_; row < rows; ++row) {
+        const Vec terms = i < width_ ? load(tails[row]) : zero();
+        store(add ? hn::Add(load(lanes[row]), terms) : terms, lanes[row]);
+      }
+    }
+    if (steps_end > 0) sum_steps<score, log>(in, ahead, maxima, kept, partials);
     reduce<kSoftmaxSumLanes>(partials, sums,
                              [](Vec a, Vec b) SOFTLANE_LAMBDA { return hn::Add(a, b); });
   }
@@ -60,27 +79,29 @@ class Along {
   template <bool log>
   HWY_NOINLINE void normalize(FloatLines kept, const float* sums, FloatLines out) const {
     const int64_t last = width_ - kLanes;
-    HWY_ALIGN float factors[kSoftmaxMaxTileRows];
-    HWY_ALIGN float leasts[kSoftmaxMaxTileRows];
-    for (int64_t row = 0; row < rows_; row += kLanes) {
-      const auto normalizer = Normalizer<log>::of(load(sums + row));
-      store(normalizer.factor, factors + row);
-      store(normalizer.least, leasts + row);
-    }
-    for (int64_t row = 0, rows = rows_; row < rows; ++row) {
-      const Normalizer<log> normalizer{splat(factors[row]), splat(leasts[row])};
+    HWY_ALIGN float normalizers[kSoftmaxMaxTileRows];
+    for (int64_t row = 0; row < rows_; row += kLanes)
+      store(normalizer<log>(load(sums + row)), normalizers + row);
+    for_rows([&]<int vectors>(int64_t row) SOFTLANE_LAMBDA {
+      const Vec by = splat(normalizers[row]);
       const float* from = kept[row];
       float* to = out[row];
-      const Vec tail = normalizer(load(from + last));
-      int64_t i = 0;
-      for (; i + (kBatch - 1) * kLanes < last; i += kBatch * kLanes) {
-        for_batch([&](int k) SOFTLANE_LAMBDA {
-          store(normalizer(load(from + i + k * kLanes)), to + i + k * kLanes);
-        });
+      const auto write = [&](int64_t i) SOFTLANE_LAMBDA {
+        store(normalized<log>(load(from + i), by), to + i);
+      };
+      const Vec tail = normalized<log>(load(from + last), by);
+      if constexpr (vectors == kAnyCount) {
+        int64_t i = 0;
+        for (; i + (kBatch - 1) * kLanes <= last; i += kBatch * kLanes) {
+          for_batch([&](int k) SOFTLANE_LAMBDA { write(i + k * kLanes); });
+        }
+        for (; i < last; i += kLanes) write(i);
+      } else {
+        SOFTLANE_UNROLLED
+        for (int k = 0; k + 1 < vectors; ++k) write(k * kLanes);
       }
-      for (; i < last; i += kLanes) store(normalizer(load(from + i)), to + i);
       store(tail, to + last);
-    }
+    });
   }
 
  private:
@@ -89,25 +110,22 @@ class Along {
   struct Partials {
     HWY_ALIGN float lanes[kSoftmaxMaxTileRows][kSoftmaxSumLanes];
     float* operator[](int64_t row) { return lanes[row]; }
+    FloatLines from(int64_t lane) { return {&lanes[0][lane], kSoftmaxSumLanes}; }
   };
 
-  // Calls visit<kBatch>(row) for whole batches of rows, then visit<1>(row) for the others.
-  template <class Visit>
-  HWY_INLINE void in_groups(const Visit& visit) const {
-    const int64_t rows = rows_;
-    int64_t row = 0;
-    for (; row + kBatch <= rows; row += kBatch) visit.template operator()<kBatch>(row);
-    for (; row < rows; ++row) visit.template operator()<1>(row);
-  }
+  static constexpr int kAnyCount = 0;
 
-  // Calls visit(rows) for batches of rows. The last batch is filled by repeating a row.
+  // Calls visit<vectors>(row) for each row. A loop over very few vectors would cost more than they.
   template <class Visit>
-  HWY_INLINE void in_batches(const Visit& visit) const {
-    for (int64_t row = 0, last = rows_ - 1; row <= last; row += kBatch) {
-      const int64_t rows[kBatch] = {row, std::min(row + 1, last), std::min(row + 2, last),
-                                    std::min(row + 3, last)};
-      visit(rows);
-    }
+  HWY_INLINE void for_rows(const Visit& visit) const {
+    const auto each = [&]<int vectors>() SOFTLANE_LAMBDA {
+      for (int64_t row = 0, rows = rows_; row < rows; ++row)
+        visit.template operator()<vectors>(row);
+    };
+    if (width_ == kLanes) return each.template operator()<1>();
+    if (width_ <= 2 * kLanes) return each.template operator()<2>();
+    if (width_ <= 3 * kLanes) return each.template operator()<3>();
+    each.template operator()<kAnyCount>();
   }
 
   // Joins each row's first `count` partials, a vector of rows at a time. Lanes past the last row
@@ -134,101 +152,112 @@ class Along {
     }
   }
 
-  // The terms past each row's last whole vector, moved down to the lanes that sum them. This comes
-  // first, while the elements that it overlaps still hold x, and it leaves x in them.
-  template <Score score, bool log>
-  HWY_INLINE void make_tails(const Inputs& in, const float* maxima, FloatLines kept,
-                             Partials& tails) const {
-    const int64_t last = width_ - kLanes;
+  // The vector at column i of each row. Its terms are put in, or added to, `sums`.
+  // A tail overlaps the vector before it: there it leaves x, and its own terms move down to lane 0.
+  template <Score score, bool log, bool tail>
+  HWY_NOINLINE void sum_column(const Inputs& inputs, Ahead& shared_ahead, const float* maxima,
+                               FloatLines kept, int64_t i, FloatLines sums, bool add) const {
+    const Inputs in = inputs;
+    Ahead ahead = shared_ahead;
     const int count = static_cast<int>(width_ % kLanes);
     const Mask overlapped = hn::FirstN(kFloats, kLanes - count);
     const Mask used = hn::FirstN(kFloats, count);
     const auto down = hn::IndicesFromVec(
         kFloats, hn::And(hn::Iota(kInts, kLanes - count), hn::Set(kInts, kLanes - 1)));
-    in_batches([&](const int64_t(&rows)[kBatch]) SOFTLANE_LAMBDA {
-      Vec terms[kBatch];
-      make_terms<score, log>(
-          [&](int k) SOFTLANE_LAMBDA {
-            return exponent<score>(in, rows[k], last, splat(maxima[rows[k]]));
-          },
-          [&](int k, Vec value) SOFTLANE_LAMBDA {
-            store(hn::IfThenElse(overlapped, load(in.x[rows[k]] + last), value),
-                  kept[rows[k]] + last);
-          },
-          terms);
-      for_batch([&](int k) SOFTLANE_LAMBDA {
-        store(hn::IfThenElseZero(used, hn::TableLookupLanes(terms[k], down)), tails[rows[k]]);
-      });
-    });
+    // With a step of 0, one row fills the batch.
+    const auto sum_batches = [&](int64_t row, int64_t end, int64_t step) SOFTLANE_LAMBDA {
+      for (; row < end; row += step == 0 ? 1 : kBatch) {
+        if constexpr (!tail) ahead.fetch();
+        const Inputs batch = in.lines(row, step);
+        const FloatLines to{kept[row] + i, kept.stride * step};
+        const FloatLines partial{sums[row], kSoftmaxSumLanes * step};
+        Vec terms[kBatch];
+        make_terms<score, log>(
+            [&](int k) SOFTLANE_LAMBDA {
+              return exponent<score>(batch, k, i, splat(maxima[row + k * step]));
+            },
+            [&](int k, Vec value) SOFTLANE_LAMBDA {
+              store(tail ? hn::IfThenElse(overlapped, load(batch.x[k] + i), value) : value, to[k]);
+            },
+            terms);
+        if constexpr (tail) {
+          for_batch([&](int k) SOFTLANE_LAMBDA {
+            terms[k] = hn::IfThenElseZero(used, hn::TableLookupLanes(terms[k], down));
+          });
+        } else if (add) {
+          for_batch([&](int k) SOFTLANE_LAMBDA { terms[k] = hn::Add(load(partial[k]), terms[k]); });
+        }
+        for_batch([&](int k) SOFTLANE_LAMBDA { store(terms[k], partial[k]); });
+      }
+    };
+    const int64_t batched = rows_ - rows_ % kBatch;
+    sum_batches(0, batched, 1);
+    sum_batches(batched, rows_, 0);
+    shared_ahead = ahead;
   }
 
-  // The whole steps, a row at a time.
+  // The whole steps, a row at a time. `partials` comes with the sums of the partial step, if any.
   template <Score score, bool log>
-  HWY_INLINE void sum_steps(const Inputs& in, const float* maxima, FloatLines kept,
-                            Partials& partials, Partials& lost) const {
+  HWY_NOINLINE void sum_steps(const Inputs& inputs, Ahead ahead, const float* maxima,
+                              FloatLines kept, Partials& partials) const {
+    const Inputs in = inputs;
     const int64_t end = width_ - width_ % kSoftmaxStep;
-    const bool is_all = end == width_;
-    for (int64_t row = 0, rows = rows_; row < rows; ++row) {
-      const Vec maximum = splat(maxima[row]);
-      float* to = kept[row];
-      CompensatedSum sums[kParts];
-      for (CompensatedSum& sum : sums) sum = {zero(), zero()};
-      for (int64_t step = 0; step < end; step += kSoftmaxStep) {
-        SOFTLANE_UNROLLED
-        for (int part = 0; part < kParts; ++part) {
-          const int64_t i = step + part * kLanes;
-          Vec terms[kBatch];
-          make_terms<score, log>(
-              [&](int k) SOFTLANE_LAMBDA {
-                return exponent<score>(in, row, i + k * kSoftmaxSumLanes, maximum);
-              },
-              [&](int k, Vec value)
-                  SOFTLANE_LAMBDA { store(value, to + i + k * kSoftmaxSumLanes); },
-              terms);
-          sums[part].add(hn::Add(hn::Add(hn::Add(terms[0], terms[1]), terms[2]), terms[3]));
+    // The steps' sums are joined afterwards: here that would take registers that the terms need.
+    HWY_ALIGN float step_sums[kSoftmaxBlock / kSoftmaxStep * kSoftmaxSumLanes];
+    const int64_t rows_at_once = kSoftmaxBlock / end;
+    for (int64_t first = 0; first < rows_; first += rows_at_once) {
+      const int64_t end_row = std::min(first + rows_at_once, rows_);
+      float* sum = step_sums;
+      for (int64_t row = first; row < end_row; ++row) {
+        const Vec maximum = splat(maxima[row]);
+        float* to = kept[row];
+        for (int64_t step = 0; step < end; step += kSoftmaxStep) {
+          SOFTLANE_UNROLLED
+          for (int part = 0; part < kParts; ++part, sum += kLanes) {
+            const int64_t i = step + part * kLanes;
+            ahead.fetch();
+            Vec terms[kBatch];
+            make_terms<score, log>(
+                [&](int k) SOFTLANE_LAMBDA {
+                  return exponent<score>(in, row, i + k * kSoftmaxSumLanes, maximum);
+                },
+                [&](int k, Vec value)
+                    SOFTLANE_LAMBDA { store(value, to + i + k * kSoftmaxSumLanes); },
+                terms);
+            store(hn::Add(hn::Add(hn::Add(terms[0], terms[1]), terms[2]), terms[3]), sum);
+          }
         }
       }
-      SOFTLANE_UNROLLED
-      for (int part = 0; part < kParts; ++part) {
-        store(is_all ? sums[part].total() : sums[part].sum, partials[row] + part * kLanes);
-        store(sums[part].lost, lost[row] + part * kLanes);
-      }
+      join_steps({step_sums, kSoftmaxSumLanes}, first, end_row, partials);
     }
   }
 
-  // The last, partial step, which is all there is of a short row: a batch of rows at a time.
-  template <Score score, bool log>
-  HWY_INLINE void sum_rest(const Inputs& in, const float* maxima, FloatLines kept, Partials& tails,
-                           Partials& partials, Partials& lost) const {
-    const int64_t width = width_;
-    const int64_t begin = width - width % kSoftmaxStep;
-    in_batches([&](const int64_t(&rows)[kBatch]) SOFTLANE_LAMBDA {
+  HWY_INLINE void join_steps(FloatLines steps, int64_t first_row, int64_t end_row,
+                             Partials& partials) const {
+    static_assert(kSoftmaxRun == 4 * kSoftmaxStep);
+    const int64_t count = width_ / kSoftmaxStep;
+    const int64_t loose = count % 4;
+    const bool has_rest = width_ % kSoftmaxStep != 0;
+    for (int64_t row = first_row; row < end_row; ++row, steps.data = steps[count]) {
+      SOFTLANE_UNROLLED
       for (int lane = 0; lane < kSoftmaxSumLanes; lane += kLanes) {
-        Vec sums[kBatch] = {zero(), zero(), zero(), zero()};
-        int64_t i = begin + lane;
-        for (; i + kLanes <= width; i += kSoftmaxSumLanes) {
-          Vec terms[kBatch];
-          make_terms<score, log>(
-              [&](int k) SOFTLANE_LAMBDA {
-                return exponent<score>(in, rows[k], i, splat(maxima[rows[k]]));
-              },
-              [&](int k, Vec value) SOFTLANE_LAMBDA { store(value, kept[rows[k]] + i); }, terms);
-          for_batch([&](int k) SOFTLANE_LAMBDA { sums[k] = hn::Add(sums[k], terms[k]); });
+        const auto step = [&](int64_t number)
+                              SOFTLANE_LAMBDA { return load(steps[number] + lane); };
+        Vec last_run = loose > 0 ? step(count - loose) : zero();
+        if (loose > 1) last_run = hn::Add(last_run, step(count - loose + 1));
+        if (loose > 2) last_run = hn::Add(last_run, step(count - 1));
+        if (has_rest) last_run = hn::Add(last_run, load(partials[row] + lane));
+        if (count >= 4) {
+          CompensatedSum sum{zero(), zero()};
+          for (int64_t i = 0; i < count - loose; i += 4) {
+            sum.add(hn::Add(hn::Add(hn::Add(step(i), step(i + 1)), step(i + 2)), step(i + 3)));
+          }
+          sum.add(last_run);
+          last_run = sum.total();
         }
-        if (i < width) {
-          for_batch([&](int k)
-                        SOFTLANE_LAMBDA { sums[k] = hn::Add(sums[k], load(tails[rows[k]])); });
-        }
-        if (begin > 0) {
-          for_batch([&](int k) SOFTLANE_LAMBDA {
-            CompensatedSum sum{load(partials[rows[k]] + lane), load(lost[rows[k]] + lane)};
-            sum.add(sums[k]);
-            sums[k] = sum.total();
-          });
-        }
-        for_batch([&](int k) SOFTLANE_LAMBDA { store(sums[k], partials[rows[k]] + lane); });
+        store(last_run, partials[row] + lane);
       }
-    });
+    }
   }
 
   int64_t rows_;

@@ -2,9 +2,9 @@
 // exponentials and their sum, and the division by that sum.
 //
 // Every layout adds a row's terms in this order, so all give the same bits. Term i goes to lane
-// i % 16. Within a step of 64 terms, a lane adds its four in turn. It adds the steps of a block
-// with compensation. Lanes l and l + 8 are then added, then l + 4, l + 2 and l + 1, and the blocks
-// in turn, in f64. Adding zeros changes nothing, and so neither does hidden padding.
+// i % 16. A lane adds its four terms of a step in turn, then the four steps of a run in turn, then
+// the runs of a block with compensation. Lanes l and l + 8 are then added, then l + 4, l + 2 and
+// l + 1, and the blocks in turn, in f64. Adding zeros changes nothing, so neither does padding.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@ namespace softlane::detail {
 
 inline constexpr int kSoftmaxSumLanes = 16;
 inline constexpr int kSoftmaxStep = 64;
+inline constexpr int kSoftmaxRun = 256;
 inline constexpr int64_t kSoftmaxBlock = 4096;
 inline constexpr int kSoftmaxMaxTileRows = 64;
 

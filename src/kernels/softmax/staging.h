@@ -12,12 +12,6 @@ namespace softmax {
 
 using FlagLines = LinesOf<int8_t>;
 
-// Which lanes of a bool mask are false.
-HWY_INLINE Mask load_false(const int8_t* flags) {
-  const IntVec wide = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, Floats>(), flags));
-  return hn::RebindMask(kFloats, hn::Eq(wide, hn::Zero(kInts)));
-}
-
 class Staging {
  public:
   Staging(const SoftmaxTile& tile, const SoftmaxScratch& scratch)
@@ -50,11 +44,13 @@ class Staging {
       if (view.column_stride == 0) {
         std::memset(copy, flags[0], length);
       } else {
-        for (int64_t i = 0; i < length; ++i) copy[i] = flags[i * view.column_stride];
+        copy_strided(flags, view.column_stride, copy, 1, length);
       }
     }
     return to;
   }
+
+  [[nodiscard]] Ahead ahead() const { return {following(tile_.x), following(tile_.mask)}; }
 
   [[nodiscard]] bool writes_in_place() const { return is_usable(oriented(tile_.out)); }
   // Where the passes put their results: in `out`, or where `write_out` takes them from.
@@ -68,6 +64,14 @@ class Staging {
  private:
   [[nodiscard]] RowView oriented(const RowView& view) const {
     return tile_.across ? view.transposed() : view;
+  }
+  // A tile that is one run of memory is most likely followed by the next.
+  [[nodiscard]] Stream following(const RowView& view) const {
+    const auto start = reinterpret_cast<uintptr_t>(view.data);
+    if (view.column_stride != 1 || (tile_.rows > 1 && view.row_stride != tile_.width))
+      return {start};
+    const int64_t size = element_size(view.dtype);
+    return {start + tile_.rows * tile_.width * size, 16 * size};
   }
   [[nodiscard]] bool is_usable(const RowView& view) const {
     return view.is_plain() && length_ == padded_;

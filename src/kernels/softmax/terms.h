@@ -15,6 +15,11 @@ struct Inputs {
   FloatLines x;
   FloatLines mask;  // for Score::kAdded
   float scale;
+
+  // Line k of the result is line `first + k * step` of this.
+  [[nodiscard]] Inputs lines(int64_t first, int64_t step) const {
+    return {{x[first], x.stride * step}, {mask[first], mask.stride * step}, scale};
+  }
 };
 
 // max(x, best), and `best` where x is a quiet NaN.
@@ -51,11 +56,12 @@ HWY_INLINE Exponent exponent(const Inputs& in, int64_t line, int64_t i, Vec maxi
   const Vec gap = hn::Sub(rounded, maximum);
   if constexpr (score == Score::kPlain) return {gap, zero()};
   if constexpr (score == Score::kScaled) return {gap, hn::MulSub(x, splat(in.scale), rounded)};
-  // Knuth's two-sum, with the product left unrounded.
+  // low = scale x + (mask - rounded), where Knuth's two-sum gives the bracket exactly.
   const Vec mask = load(in.mask[line] + i);
-  const Vec from_x = hn::Sub(rounded, mask);
-  const Vec from_mask = hn::Sub(rounded, from_x);
-  const Vec low = hn::Add(hn::MulSub(x, splat(in.scale), from_x), hn::Sub(mask, from_mask));
+  const Vec rest = hn::Sub(mask, rounded);
+  const Vec from_mask = hn::Add(rest, rounded);
+  const Vec lost = hn::Add(hn::Sub(mask, from_mask), hn::Sub(hn::Sub(from_mask, rest), rounded));
+  const Vec low = hn::Add(hn::MulAdd(x, splat(in.scale), rest), lost);
   return {hn::IfThenElse(hn::Eq(mask, splat(-kInfinity)), mask, gap), low};
 }
 
@@ -71,6 +77,16 @@ HWY_INLINE void for_batch(const Visit& visit) {
   for (int k = 0; k < kBatch; ++k) visit(k);
 }
 
+// Has `x` computed by now. GCC would otherwise finish one vector of a batch before the next.
+HWY_INLINE Vec in_turn(Vec x) {
+#if defined(SOFTLANE_TARGET_NEON)
+  asm volatile("" : "+w"(x.raw));
+#elif !defined(SOFTLANE_TARGET_PORTABLE)
+  asm volatile("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 // terms[k] = exp(exponent_of(k)): math.h's exp, taking a low part too. keep(k, value) is given what
 // the last pass needs, which is the term, or for a log-softmax its exponent.
 template <Score score, bool log, class ExponentOf, class Keep>
@@ -79,24 +95,31 @@ HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec 
   const Vec rounder = splat(0x1.8p23F + 126);
   Vec rounded[kBatch];
   Vec r[kBatch];
+  Vec low[kBatch];
   Vec kept[kBatch];
   for_batch([&](int k) SOFTLANE_LAMBDA {
     const Exponent e = exponent_of(k);
-    const Vec gap = at_least(e.gap, floor);
-    rounded[k] = hn::MulAdd(gap, splat(kLog2E), rounder);
-    r[k] = hn::MulAdd(gap, splat(kLog2E), hn::Sub(rounder, rounded[k]));
+    r[k] = in_turn(at_least(e.gap, floor));
     kept[k] = e.gap;
     if constexpr (score != Score::kPlain) {
       // Far below the maximum `low` may be huge, and beside an infinity it is NaN.
-      r[k] = hn::MulAdd(hn::IfThenElseZero(hn::Gt(gap, floor), e.low), splat(kLog2E), r[k]);
+      low[k] = hn::IfThenElseZero(hn::Gt(r[k], floor), e.low);
       kept[k] = hn::Add(e.gap, hn::IfThenElseZero(hn::Eq(e.low, e.low), e.low));
     }
   });
   if constexpr (log) for_batch([&](int k) SOFTLANE_LAMBDA { keep(k, kept[k]); });
-  for_batch([&](int k) SOFTLANE_LAMBDA { terms[k] = splat(0x1.5bba14p-9F); });
+  for_batch([&](int k) SOFTLANE_LAMBDA {
+    rounded[k] = in_turn(hn::MulAdd(r[k], splat(kLog2E), rounder));
+  });
+  for_batch([&](int k) SOFTLANE_LAMBDA {
+    r[k] = in_turn(hn::MulAdd(r[k], splat(kLog2E), hn::Sub(rounder, rounded[k])));
+    if constexpr (score != Score::kPlain) r[k] = hn::MulAdd(low[k], splat(kLog2E), r[k]);
+    terms[k] = splat(0x1.5bba14p-9F);
+  });
   const auto horner = [&](float coefficient) SOFTLANE_LAMBDA {
-    for_batch([&](int k)
-                  SOFTLANE_LAMBDA { terms[k] = hn::MulAdd(terms[k], r[k], splat(coefficient)); });
+    for_batch([&](int k) SOFTLANE_LAMBDA {
+      terms[k] = in_turn(hn::MulAdd(terms[k], r[k], splat(coefficient)));
+    });
   };
   horner(0x1.3cea88p-6F);
   horner(0x1.c6b752p-4F);
@@ -123,25 +146,24 @@ struct CompensatedSum {
   [[nodiscard]] HWY_INLINE Vec total() const { return hn::Add(sum, lost); }
 };
 
-// The last pass. A row with nothing visible has a sum of 0, and a NaN sum makes its row NaN.
+// What the last pass applies: 1 / sum, or log(sum). A row with nothing visible has a sum of 0, and
+// a NaN sum makes its row NaN.
 template <bool log>
-struct Normalizer {
-  Vec factor;  // 1 / sum, or log(sum)
-  Vec least;   // a term below this would give a subnormal result, which is slow on some CPUs
+HWY_INLINE Vec normalizer(Vec sum) {
+  sum = hn::IfThenElse(hn::Eq(sum, zero()), splat(1), sum);
+  return log ? SOFTLANE_ISA_NAMESPACE::log(sum) : hn::Div(splat(1), sum);
+}
 
-  HWY_INLINE static Normalizer of(Vec sum) {
-    sum = hn::IfThenElse(hn::Eq(sum, zero()), splat(1), sum);
-    if constexpr (log) return {SOFTLANE_ISA_NAMESPACE::log(sum), zero()};
-    return {hn::Div(splat(1), sum), hn::Mul(sum, splat(0x1.1p-126F))};
-  }
-
-  HWY_INLINE Vec operator()(Vec kept) const {
-    // Rounding may put log(sum) a little below the largest exponent, but no result is above 0.
-    if constexpr (log) return hn::Sub(kept, at_least(factor, kept));
-    const auto tiny = hn::Lt(hn::BitCast(kInts, kept), hn::BitCast(kInts, least));
-    return hn::Mul(hn::IfThenZeroElse(hn::RebindMask(kFloats, tiny), kept), factor);
-  }
-};
+template <bool log>
+HWY_INLINE Vec normalized(Vec kept, Vec normalizer) {
+  // Rounding may put log(sum) a little below the largest exponent, but no result is above 0.
+  if constexpr (log) return hn::Sub(kept, at_least(normalizer, kept));
+  // Subnormals are slow on some CPUs, so a term that would give one is dropped. Subtracting bits
+  // gives 2^-126 / normalizer, or up to 1/8 more. Integer compares leave the FMA units free.
+  const IntVec least = hn::Sub(hn::Set(kInts, 0x40000000), hn::BitCast(kInts, normalizer));
+  const Mask tiny = hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, kept), least));
+  return hn::Mul(hn::IfThenZeroElse(tiny, kept), normalizer);
+}
 
 }  // namespace softmax
 SOFTLANE_END_ISA

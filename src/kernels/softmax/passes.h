@@ -1,0 +1,185 @@
+// Picks a tile's variant of each of the three passes.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/softmax/across.h"
+#include "kernels/softmax/along.h"
+#include "kernels/softmax/masking.h"
+
+SOFTLANE_BEGIN_ISA
+namespace softmax {
+
+inline Score score_of(const SoftmaxTile& tile) {
+  if (tile.mask.present() && tile.mask.dtype != SOFTLANE_BOOL) return Score::kAdded;
+  return tile.options.scale == 1 ? Score::kPlain : Score::kScaled;
+}
+
+class Passes {
+ public:
+  Passes(const SoftmaxTile& tile, const SoftmaxScratch& scratch)
+      : tile_(tile), staging_(tile, scratch), score_(score_of(tile)) {}
+
+  // The first pass over whole rows. Where a mask leaves nothing visible, the maximum may be 0.
+  void find_row_maxima(float* maxima) {
+    read();
+    if (tile_.mask.dtype == SOFTLANE_BOOL) {
+      hide_by_flags(maxima);
+      if (in_.scale > 0) return settle(maxima);
+    } else if (score_ == Score::kAdded && hide_by_adding(maxima, maxima)) {
+      return settle(maxima);
+    }
+    find_score_maxima(maxima);
+  }
+
+  // The first pass over a block of longer rows.
+  void find_block_maxima(float* maxima) {
+    read();
+    if (tile_.mask.dtype == SOFTLANE_BOOL) {
+      hide_by_flags(maxima);
+      if (score_ == Score::kPlain) return;
+    }
+    find_score_maxima(maxima);
+  }
+
+  // Reads a block again, once its rows' maxima are known.
+  void prepare(const float* maxima) {
+    HWY_ALIGN float unused[kSoftmaxMaxTileRows];
+    read();
+    if (tile_.mask.dtype == SOFTLANE_BOOL) hide_by_flags(unused);
+    if (score_ == Score::kAdded) hide_by_adding(unused, maxima);
+  }
+
+  void use_gaps(FloatLines gaps) {
+    in_.x = gaps;
+    score_ = Score::kPlain;
+  }
+
+  void sum_terms(const float* maxima, FloatLines kept, float* sums) const {
+    // With nothing visible, any finite shift makes every term 0.
+    HWY_ALIGN float shifts[kSoftmaxMaxTileRows];
+    for (int64_t row = 0; row < padded_rows(); row += kLanes) {
+      store(larger(load(maxima + row), splat(kLowest)), shifts + row);
+    }
+    const Ahead ahead = staging_.ahead();
+    with_layout([&](const auto& layout) SOFTLANE_LAMBDA {
+      with_score([&]<Score score>() SOFTLANE_LAMBDA {
+        tile_.options.log ? layout.template sum_terms<score, true>(in_, ahead, shifts, kept, sums)
+                          : layout.template sum_terms<score, false>(in_, ahead, shifts, kept, sums);
+      });
+    });
+  }
+
+  void normalize(FloatLines kept, const float* sums) const {
+    with_layout([&](const auto& layout) SOFTLANE_LAMBDA {
+      tile_.options.log ? layout.template normalize<true>(kept, sums, staging_.results())
+                        : layout.template normalize<false>(kept, sums, staging_.results());
+    });
+    staging_.write_out();
+  }
+
+  [[nodiscard]] const Staging& staging() const { return staging_; }
+
+ private:
+  // A score this far below the maximum has a term of exactly 0.
+  static constexpr float kVanishingGap = 100;
+
+  [[nodiscard]] int64_t padded_rows() const { return tile_.across ? Across::kRows : tile_.rows; }
+
+  template <class Visit>
+  HWY_INLINE void with_layout(const Visit& visit) const {
+    tile_.across ? visit(Across(tile_.width)) : visit(Along(tile_.rows, staging_.padded_length()));
+  }
+
+  template <class Visit>
+  HWY_INLINE void with_score(const Visit& visit) const {
+    if (score_ == Score::kPlain) visit.template operator()<Score::kPlain>();
+    if (score_ == Score::kScaled) visit.template operator()<Score::kScaled>();
+    if (score_ == Score::kAdded) visit.template operator()<Score::kAdded>();
+  }
+
+  template <class ScoreAt>
+  HWY_NOINLINE ScoreAt run_find_maxima(const ScoreAt& given, float* maxima) const {
+    ScoreAt score_at = given;  // a copy that no store can alias
+    with_layout([&](const auto& layout) SOFTLANE_LAMBDA { layout.find_maxima(score_at, maxima); });
+    return score_at;
+  }
+
+  void find_score_maxima(float* maxima) const {
+    with_score([&]<Score score>() SOFTLANE_LAMBDA {
+      run_find_maxima([in = in_](int64_t line, int64_t i)
+                          SOFTLANE_LAMBDA { return rounded_score<score>(in, line, i); },
+                      maxima);
+    });
+  }
+
+  // From a row's largest x to its largest score, for a scale above 0. An empty row gets 0, since
+  // -inf could also mean an overflow, and would send it to f64.
+  void settle(float* maxima) const {
+    for (int64_t row = 0; row < padded_rows(); row += kLanes) {
+      const Vec x = load(maxima + row);
+      store(hn::IfThenZeroElse(hn::Eq(x, splat(-kInfinity)), hn::Mul(x, splat(in_.scale))),
+            maxima + row);
+    }
+  }
+
+  // The x whose score is -inf.
+  [[nodiscard]] float hidden_x() const { return tile_.options.scale < 0 ? kInfinity : -kInfinity; }
+
+  void read() {
+    in_ = {.x = staging_.read_x(hidden_x()), .scale = tile_.options.scale};
+    if (score_ == Score::kAdded) in_.mask = staging_.read_float_mask();
+  }
+
+  void hide_by_flags(float* largest_x) {
+    const FlagLines flags = staging_.read_bool_mask();
+    const FloatLines to = staging_.values();
+    if (tile_.options.mask_true_hides) {
+      run_find_maxima(HideByFlags<true>{in_.x, flags, to, hidden_x()}, largest_x);
+    } else {
+      run_find_maxima(HideByFlags<false>{in_.x, flags, to, hidden_x()}, largest_x);
+    }
+    in_.x = to;
+  }
+
+  // Most float masks hold only 0 and values so low that their terms are 0. Such a mask can be added
+  // to x once, for the same bits at much less cost. Returns whether this one is such. `maxima` are
+  // the rows' own, or else `largest_x`.
+  bool hide_by_adding(float* largest_x, const float* maxima) {
+    const float sample = std::abs(in_.mask[0][1]);
+    if (in_.scale <= 0 || (sample > 0 && sample < kVanishingGap)) return false;
+    const HideByAdding seen = run_find_maxima(
+        HideByAdding{in_, staging_.values(), hn::Set(kWords, UINT32_MAX), hn::Zero(kInts)},
+        largest_x);
+    // Whether the mask comes before the scale or after, an element must stay that far down.
+    const float least = seen.least_mask();
+    const float reach = std::max(in_.scale, 1.0F) *
+                        (seen.largest_x() + (least == kInfinity ? 0 : largest_size(maxima)));
+    if (std::min(in_.scale, 1.0F) * least > 2 * reach + kVanishingGap &&
+        (!tile_.options.log || least == kInfinity)) {
+      in_.x = staging_.values();
+      score_ = in_.scale == 1 ? Score::kPlain : Score::kScaled;
+      return true;
+    }
+    if (in_.x.data == staging_.values().data) read();  // the copy of x has been overwritten
+    return false;
+  }
+
+  [[nodiscard]] float largest_size(const float* of_rows) const {
+    Vec largest = zero();
+    for (int64_t row = 0; row < tile_.rows; row += kLanes) {
+      const Mask used = hn::FirstN(kFloats, tile_.rows - row);
+      largest = hn::Max(largest, hn::IfThenElseZero(used, hn::Abs(load(of_rows + row))));
+    }
+    return hn::GetLane(hn::MaxOfLanes(kFloats, largest));
+  }
+
+  const SoftmaxTile& tile_;
+  Staging staging_;
+  Score score_;
+  Inputs in_{};
+};
+
+}  // namespace softmax
+SOFTLANE_END_ISA
