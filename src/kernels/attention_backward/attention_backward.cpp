@@ -7,57 +7,16 @@
 // very bits that made lse.
 #include "kernels/attention/finish.h"
 #include "kernels/attention/score_options.h"
-#include "kernels/attention_backward/key_product.h"
+#include "kernels/attention_backward/operands.h"
 
 SOFTLANE_BEGIN_ISA
 namespace {
 
+using Panel = BackwardPanel;
+
 // From here on an f32 lse is too coarse to make the weights sum to 1. A row that a mask of -1e9
 // covers wholly would give each key the weight 1.
 constexpr float kCoarseLse = 0x1p16F;
-
-// The problem whose scores are Q K^T, and whose weighted "values" are dS K. It leaves the soft cap
-// out, because the capped scores are needed before the other options are added.
-AttentionProblem query_side(AttentionProblem problem) {
-  problem.v = problem.k;
-  problem.value_dim = problem.dim;
-  problem.softcap = 0;
-  return problem;
-}
-
-// The problem whose scores are `rows` V^T.
-AttentionProblem value_side(AttentionProblem problem, const Tensor& rows) {
-  problem.q = rows;
-  problem.k = problem.v;
-  problem.dim = std::exchange(problem.value_dim, 0);
-  problem.scale = 1;
-  return problem;
-}
-
-struct Memory {
-  Scratch query_side;
-  Scratch value_side;  // with a spare panel, for the forward's output
-  float* weights;      // P, for a chunk's panels and one block
-  float* grad_scores;  // dP, then dS
-  float* q_rows;
-  float* grad_out_rows;
-
-  Memory(const AttentionProblem& queries, const AttentionProblem& values, int rows, Arena& arena)
-      : query_side(queries, rows, arena),
-        value_side(values, rows + kPanelRows, arena),
-        weights(arena.take<float>(kChunkRows * kBlockKeys)),
-        grad_scores(arena.take<float>(kChunkRows * kBlockKeys)),
-        q_rows(arena.take<float>(round_up(rows, kChunkRows) * row_stride(queries.dim))),
-        grad_out_rows(arena.take<float>(round_up(rows, kChunkRows) * row_stride(values.dim))) {}
-};
-
-struct Panel {
-  QueryLanes queries;   // its scores become P, and its outputs sum dQ
-  QueryLanes grad_out;  // its scores become dS
-  alignas(kCacheLine) float lse[kPanelRows];
-  alignas(kCacheLine) float correction[kPanelRows];  // a factor for the weights; mostly 1
-  alignas(kCacheLine) float mean[kPanelRows];        // of dP under P, which is dO . O
-};
 
 class Backward {
  public:
@@ -85,7 +44,9 @@ class Backward {
     int64_t block = sight_.next_block(sums_ != nullptr ? sums_->begin : 0, end);
     if (block >= end && !write_grad_q_) return;
     for (int index = 0; index < panel_count_; ++index) load_panel(index);
-    for (; block < end; block = sight_.next_block(block + kBlockKeys, end)) {
+    for (bool queued = false; block < end; block = sight_.next_block(block + kBlockKeys, end)) {
+      // Causal rows leave the last blocks one after another, so it starts before those.
+      if (end - block <= task_.rows + kBlockKeys && !std::exchange(queued, true)) prefetch_rows();
       for (int first = 0; first < panel_count_; first += kChunkPanels) run_chunk(first, block);
     }
     for (int index = 0; write_grad_q_ && index < panel_count_; ++index)
@@ -127,7 +88,7 @@ class Backward {
   // The scores up to the soft cap.
   void score(const Panel& panel, int64_t block, KeyRange range) {
     if (block != open_block_) open(block);
-    panel.queries.score(keys_, range, panel_count_, memory_.query_side, no_prefetch_);
+    panel.queries.score(keys_, range, panel_count_, memory_.query_side, prefetcher_);
     if (forward_.softcap > 0) {
       cap_scores(panel.queries, range.aligned(QueryLanes::kKeyStep), forward_.softcap);
     }
@@ -136,7 +97,7 @@ class Backward {
   // Leaves P and dS in the panel. Both are exactly 0 at a hidden key, whatever it holds.
   HWY_NOINLINE void differentiate(const Panel& panel, int64_t block, KeyRange range) {
     score(panel, block, range);
-    panel.grad_out.score(values_, range, panel_count_, memory_.value_side, no_prefetch_);
+    panel.grad_out.score(values_, range, panel_count_, memory_.value_side, prefetcher_);
     range = range.aligned(QueryLanes::kKeyStep);
     const bool capped = forward_.softcap > 0;
     if (capped) {
@@ -155,11 +116,19 @@ class Backward {
       const Vec mean = capped ? zero() : load(panel.mean + row);
       float* const weights = panel.queries.score_at(row, 0);
       float* const grads = panel.grad_out.score_at(row, 0);
-#pragma GCC unroll 4
-      for (int at = range.begin * kPanelRows; at < range.end * kPanelRows; at += kPanelRows) {
-        const Vec weight = hn::Mul(exp(hn::Sub(load(weights + at), lse)), correction);
-        store(weight, weights + at);
-        store(hn::Mul(weight, hn::Sub(load(grads + at), mean)), grads + at);
+      for (int first = range.begin; first < range.end; first += QueryLanes::kKeyStep) {
+        const auto at = [&](int i) { return (first + i) * kPanelRows; };
+        Vec terms[QueryLanes::kKeyStep];
+        SOFTLANE_UNROLLED
+        for (int i = 0; i < QueryLanes::kKeyStep; ++i)
+          terms[i] = hn::Sub(load(weights + at(i)), lse);
+        exp_each(terms);
+        SOFTLANE_UNROLLED
+        for (int i = 0; i < QueryLanes::kKeyStep; ++i) {
+          const Vec weight = hn::Mul(terms[i], correction);
+          store(weight, weights + at(i));
+          store(hn::Mul(weight, hn::Sub(load(grads + at(i)), mean)), grads + at(i));
+        }
       }
     }
     hide(panel.queries, visibility_, range, 0);
@@ -170,7 +139,7 @@ class Backward {
     // As in copy_finite_rows: dS already carries a bad key to the rows that see it.
     finite_keys_.set_aside_non_finite(range.bits());
     float* const weights = std::exchange(panel.queries.scores, panel.grad_out.scores);
-    panel.queries.add_values(finite_keys_, range, panel_count_, memory_.query_side, no_prefetch_);
+    panel.queries.add_values(finite_keys_, range, panel_count_, memory_.query_side, prefetcher_);
     panel.queries.scores = weights;
   }
 
@@ -179,6 +148,24 @@ class Backward {
     const KeyRange range = KeyRange::around(sight_.at_most(block));
     for (StoredBlock* stored : {&keys_, &finite_keys_, &values_})
       stored->open(forward_, task_, block, range);
+  }
+
+  // Queues the rows that follow the task's, and this task's grad_q, over about one block's work.
+  HWY_NOINLINE void prefetch_rows() {
+    const int64_t next = rows_.last_query() + 1;
+    const int64_t queries = next - rows_.first_query();
+    const int64_t ahead = std::min(next, task_.sequence.queries - queries);
+    for (int64_t head = task_.first_head; head < task_.first_head + task_.heads; ++head) {
+      const auto from = [&](const Tensor& tensor, int64_t query) {
+        const int64_t offset =
+            offset_of(tensor, task_.sequence.index, head, task_.sequence.first_query + query);
+        return Prefetcher::Stream(tensor, address(tensor, offset));
+      };
+      prefetcher_.add(from(forward_.q, ahead), from(problem_.grad_out, ahead), queries);
+      prefetcher_.add(from(forward_.out, ahead), from(problem_.grad_q, rows_.first_query()),
+                      queries);
+    }
+    prefetcher_.pace(panel_count_ * QueryLanes::prefetch_steps(forward_, task_.rows) * 2);
   }
 
   HWY_NOINLINE void load_panel(int index) {
@@ -288,7 +275,7 @@ class Backward {
   const AttentionTask& task_;
   const KeySums* sums_;
   bool write_grad_q_;
-  const Memory memory_;
+  const BackwardMemory memory_;
   const Rows rows_;
   const Sight sight_;
   StoredBlock keys_;
@@ -296,14 +283,15 @@ class Backward {
   StoredBlock values_;
   int64_t open_block_ = -1;
   int panel_count_;
-  Prefetcher no_prefetch_;
+  Prefetcher prefetcher_;
   Visibility visibility_;
   Panel panels_[kMaxChunks * kChunkPanels];
 };
 
 int64_t scratch_bytes(const AttentionProblem& forward, int rows) {
   Arena arena;
-  [[maybe_unused]] const Memory measured(query_side(forward), value_side(forward, {}), rows, arena);
+  [[maybe_unused]] const BackwardMemory measured(query_side(forward), value_side(forward, {}), rows,
+                                                 arena);
   return arena.used();
 }
 
