@@ -17,6 +17,8 @@ struct Line {
   std::string_view text;
 };
 
+size_t count_filled(const Cells& cells) { return cells.size() - std::ranges::count(cells, ""); }
+
 // Spells typographic and full-width signs, digits and spaces in one way.
 std::string plain_characters(std::string_view text) {
   std::string plain;
@@ -58,10 +60,25 @@ bool is_all_values(std::string_view line) {
   return std::ranges::all_of(split_cells(spaced, ' '), is_value);
 }
 
+// "1,5, 2,5" uses the comma both inside its numbers and between them.
+bool has_commas_of_two_kinds(std::string_view line) {
+  const Cells words = split_cells(line, ' ');
+  return words.size() > 1 && words.front().ends_with(',') &&
+         line.find_first_of(".\"") == kNowhere &&
+         std::ranges::all_of(words, [](const std::string& word) {
+           return count_filled(split_cells(word, ',')) == 2;
+         });
+}
+
 char find_separator(const std::vector<Line>& lines, bool decimal_comma) {
   std::vector<std::string_view> body;
   for (const Line& line : lines) {
-    if (is_all_values(line.text)) body.push_back(trim(line.text));
+    if (!is_all_values(line.text)) continue;
+    if (has_commas_of_two_kinds(line.text)) {
+      fail("line ", line.number,
+           ": commas seem to mark both decimals and cells; put semicolons between the cells");
+    }
+    body.push_back(trim(line.text));
   }
   if (body.empty()) body.push_back(trim(lines.back().text));
 
@@ -98,8 +115,6 @@ bool is_meant_as_value(const std::string& cell) {
   const size_t digit = cell.find_first_of("0123456789");
   return digit != kNowhere && cell.find_first_not_of("+-.,([$<>~") == digit;
 }
-
-size_t count_filled(const Cells& cells) { return cells.size() - std::ranges::count(cells, ""); }
 
 // Whether a row above the numbers is words. A damaged row of numbers must not pass for that.
 bool is_heading(const Cells& cells, size_t width) {

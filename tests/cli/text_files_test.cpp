@@ -75,6 +75,7 @@ TEST(Table, NamesTheCauseAndThePlace) {
       // These could be read in two ways.
       {"1,234\t2\n3\t4\n", "line 1, column 1: '1,234' may have decimals or thousands"},
       {"0,5;1.234\n", "line 1, column 2: '1.234' may have decimals or thousands"},
+      {"1,5, 2,25\n", "line 1: commas seem to mark both"},
       {"0,5;0.5\n", "line 1, column 2: '0.5' does not fit"},
       {"1,5\n0,05\n", "line 2, column 2: '05' has a leading zero"},
       {"0,1,2\n0.5,1.5,2.5\n", "line 1: may be the column numbers"}};
