@@ -86,6 +86,10 @@ LinearProblem check_tensors(const Args& args, const Execution& execution) {
   result.shape[result.rank - 1] = problem.value_dim();
   check_shape("out", args.out, shape_of(result));
   if (k.shape[0] == 1) k.strides[0] = v.strides[0] = 0;
+  // An empty tensor may have no address, so nothing may be added to it.
+  for (Tensor* tensor : {&problem.q, &k, &v, &problem.out}) {
+    if (element_count(*tensor) == 0) std::ranges::fill(tensor->strides, 0);
+  }
   return problem;
 }
 

@@ -3,6 +3,7 @@
 #include "api/check_memory.h"
 #include "api/check_tensor.h"
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "reference/matmul.h"
 #include "schedule/matmul.h"
 
@@ -78,12 +79,7 @@ softlane_status softlane_matmul(const softlane_matmul_args* args, const softlane
 
 softlane_status softlane_matmul_workspace_size(const softlane_matmul_args* args,
                                                const softlane_context* context, size_t* bytes) {
-  return guarded([&] {
-    size_t& result = require_pointer("bytes", bytes);
-    const Execution execution = read_context(context);
-    const MatmulProblem problem = check_shapes(read_struct("args", args), execution);
-    result = execution.isa == SOFTLANE_ISA_REFERENCE
-                 ? 0
-                 : workspace_size_for(matmul_arena_bytes(problem, execution));
+  return query_workspace(context, bytes, matmul_arena_bytes, [&](const Execution& execution) {
+    return check_shapes(read_struct("args", args), execution);
   });
 }
