@@ -50,6 +50,12 @@ foreach(isa IN LISTS SOFTLANE_ISAS)
   # GCC's early scheduling pass hoists loads until register tiles spill.
   target_compile_options(softlane_${isa} PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
+  if(SOFTLANE_SANITIZE MATCHES undefined)
+    # These pin every vector of a tile to the stack, and compiling takes several times as long.
+    # AddressSanitizer still checks each access.
+    target_compile_options(softlane_${isa} PRIVATE
+      -fno-sanitize=null,alignment,pointer-overflow,object-size)
+  endif()
   list(APPEND objects $<TARGET_OBJECTS:softlane_${isa}>)
 endforeach()
 
