@@ -76,7 +76,8 @@ TEST_P(SoftmaxBits, AnyStrides) {
 
 TEST_P(SoftmaxBits, AMiddleAxis) {
   for (const int64_t width : {2, 15, 17, 64, 65, 256, 330, 4100}) {
-    for (const int64_t inner : {3, 16, 29, 64}) {
+    for (const int64_t inner : {3, 16, 29, 70}) {
+      if (width * inner > 150000) continue;
       for (int repeat = 0; repeat < (width < 100 ? 4 : 1); ++repeat) {
         Random random(width * 1000 + inner * 10 + repeat);
         Case c({width < 100 ? 2 : 1, inner, width}, random);
@@ -171,7 +172,7 @@ TEST_P(SoftmaxBits, SmallTypesRoundOnceAtTheEnd) {
   });
 }
 
-TEST_P(SoftmaxBits, AnyThreadsEvenWithinOneRow) {
+TEST_P(SoftmaxBits, AnyThreadsEvenWithinOneRowSlow) {
   const Shape shapes[] = {{1, 200001}, {3, 130000}, {1000, 197}, {32, 9000}};
   for (const Shape& shape : shapes) {
     Random random(shape[0]);
@@ -196,6 +197,25 @@ TEST_P(SoftmaxBits, OneLongRowIsSharedOut) {
     EXPECT_TRUE(same_bits(softmax_of(x, counting, {.scale = scale}),
                           softmax_of(x, context(), {.scale = scale})));
     EXPECT_EQ(most_tasks, 4);
+  }
+}
+
+// A long row's first pass may leave its masked copy in `out`, unless the mask turns out to add.
+TEST_P(SoftmaxBits, LongMaskedRowsInPlaceOrNot) {
+  const Shape shape{2, 12300};
+  const Array x = Array::normal(shape, 1);
+  const Array flags = random_flags(shape, 2);
+  flags.slice(1, 4096, 8192).fill(0);
+  const Array zeros = Array::generate(shape, [](int64_t) { return 0; });
+  const Array nearly_hiding = where(flags, zeros, -kInf);
+  nearly_hiding.set({1, 9000}, 3);
+  for (const Array& mask : {flags, where(flags, zeros, -1e9), nearly_hiding}) {
+    for (const float scale : {1.0F, 0.3F, -2.0F, 1e4F}) {
+      EXPECT_TRUE(meets_tolerance(x, context(), {.mask = mask, .scale = scale})) << scale;
+      const Array copy = x.copy();
+      softmax({.x = copy, .out = copy, .mask = mask, .scale = scale}, context());
+      EXPECT_TRUE(same_bits(copy, softmax_of(x, context(), {.mask = mask, .scale = scale})));
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "dispatch/kernels.h"
@@ -26,6 +27,7 @@ using PerRow = std::array<float, kSoftmaxMaxTileRows>;
 struct BlockResult {
   PerRow of_rows;  // maxima, then sums
   double f64_maximum;
+  bool masked_in_out;
 };
 
 struct WorkerMemory {
@@ -87,7 +89,7 @@ class LongRows {
 
   void run(const SoftmaxTile& tile) const {
     const PerRow maxima = find_maxima(tile);
-    if (!plan_.kernels.needs_f64(tile, maxima.data())) return finish(tile, {maxima.data()});
+    if (!plan_.kernels.needs_f64(tile, maxima.data())) return finish(tile, {maxima.data()}, true);
     for (int64_t number = 0; number < tile.rows; ++number) {
       const SoftmaxTile row = tile.row(number);
       const PerRow maximum{maxima[number]};
@@ -100,30 +102,39 @@ class LongRows {
   }
 
  private:
+  using Results = std::span<BlockResult>;
   enum class Direction { kUp, kDown };
 
   // Each worker takes one run of blocks, which is likely to be in its cache from the pass before.
   // The passes alternate in direction, so each starts with the blocks that are surest to be.
+  // A pass is given `span` blocks at a time, and their results.
   template <class Pass>
-  void for_each_block(const SoftmaxTile& tile, Direction direction, const Pass& pass) const {
+  void for_blocks(const SoftmaxTile& tile, Direction direction, int64_t span,
+                  const Pass& pass) const {
     run_tasks(execution_, workers_, workers_, [&](int64_t task, int worker) {
       const SoftmaxScratch scratch = plan_.memory_of(first_worker_ + worker, memory_).scratch;
       const int64_t begin = plan_.blocks * task / workers_;
       const int64_t end = plan_.blocks * (task + 1) / workers_;
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t block = direction == Direction::kUp ? i : end - 1 - (i - begin);
-        const int64_t column = block * kSoftmaxBlock;
-        pass(tile.part(0, tile.rows, column, std::min(kSoftmaxBlock, tile.width - column)), scratch,
-             results_[block]);
+      for (int64_t done = 0; done < end - begin; done += span) {
+        const int64_t count = std::min(span, end - begin - done);
+        const int64_t first = direction == Direction::kUp ? begin + done : end - done - count;
+        const int64_t column = first * kSoftmaxBlock;
+        pass(tile.part(0, tile.rows, column, std::min(count * kSoftmaxBlock, tile.width - column)),
+             scratch, Results(results_ + first, count));
       }
     });
   }
 
+  // The first and last passes are so quick that a call for each block would show.
+  static int64_t quick_span(const SoftmaxTile& tile) { return tile.needs_no_scratch() ? 8 : 1; }
+
   [[nodiscard]] PerRow find_maxima(const SoftmaxTile& tile) const {
-    for_each_block(tile, Direction::kDown,
-                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-                     plan_.kernels.find_maxima(part, scratch, result.of_rows.data());
-                   });
+    for_blocks(tile, Direction::kDown, quick_span(tile),
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 results[0].masked_in_out =
+                     plan_.kernels.find_maxima(part, scratch, results[0].of_rows.data());
+                 std::ranges::fill(results.subspan(1), results[0]);
+               });
     PerRow maxima{};
     std::fill_n(maxima.begin(), tile.rows, -std::numeric_limits<float>::infinity());
     for (int64_t block = 0; block < plan_.blocks; ++block) {
@@ -135,30 +146,32 @@ class LongRows {
   }
 
   [[nodiscard]] double find_f64_maximum(const SoftmaxTile& row) const {
-    for_each_block(row, Direction::kDown,
-                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-                     result.f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
-                   });
+    for_blocks(row, Direction::kDown, 1,
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 results[0].f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
+               });
     return std::ranges::max_element(results_, results_ + plan_.blocks, {},
                                     &BlockResult::f64_maximum)
         ->f64_maximum;
   }
 
-  void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts) const {
-    for_each_block(tile, Direction::kUp,
-                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult& result) {
-                     plan_.kernels.sum(part, scratch, shifts, result.of_rows.data());
-                   });
+  void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts, bool use_out = false) const {
+    for_blocks(tile, Direction::kUp, 1,
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 const bool from_out = results[0].masked_in_out && use_out;
+                 plan_.kernels.sum(from_out ? part.from_out() : part, scratch, shifts,
+                                   results[0].of_rows.data());
+               });
     PerRow sums{};
     for (int64_t row = 0; row < tile.rows; ++row) {
       double sum = 0;
       for (int64_t block = 0; block < plan_.blocks; ++block) sum += results_[block].of_rows[row];
       sums[row] = static_cast<float>(sum);
     }
-    for_each_block(tile, Direction::kDown,
-                   [&](const SoftmaxTile& part, const auto& scratch, BlockResult&) {
-                     plan_.kernels.finish(part, scratch, shifts, sums.data());
-                   });
+    for_blocks(tile, Direction::kDown, quick_span(tile),
+               [&](const SoftmaxTile& part, const auto& scratch, Results) {
+                 plan_.kernels.finish(part, scratch, shifts, sums.data());
+               });
   }
 
   const SoftmaxPlan& plan_;
@@ -169,11 +182,9 @@ class LongRows {
   BlockResult* results_;
 };
 
-// Rows take a lane each if they would leave the vectors half empty, or lie side by side in memory.
+// Rows take a lane each if they are shorter than a vector, or lie side by side and fill most lanes.
 bool goes_across(const SoftmaxKernels& kernels, const RowView& x, int64_t rows, int64_t width) {
-  if (width < kernels.lanes) return true;
-  const bool fills_lanes = 3 * round_up(rows, kernels.across_rows) <= 4 * rows;
-  return fills_lanes && x.has_adjacent_rows();
+  return width < kernels.lanes || (x.has_adjacent_rows() && 4 * rows >= 3 * kernels.across_rows);
 }
 
 int64_t rows_per_tile(const SoftmaxKernels& kernels, const RowView& x, int64_t width) {
@@ -205,7 +216,7 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
 
   const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
     const SoftmaxScratch scratch = plan.memory_of(first_worker, memory).scratch;
-    SoftmaxTile whole_sheet{.width = width, .across = across, .options = problem.options};
+    SoftmaxTile whole_sheet{.width = width, .options = problem.options};
     int64_t current = -1;
     for_each_tile(grid, tile_rows, begin, end, [&](int64_t sheet, int64_t row, int64_t rows) {
       if (std::exchange(current, sheet) != sheet) {
@@ -213,7 +224,8 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
         whole_sheet.mask = grid.view(1, sheet);
         whole_sheet.out = grid.view(2, sheet);
       }
-      const SoftmaxTile tile = whole_sheet.part(row, rows, 0, width);
+      SoftmaxTile tile = whole_sheet.part(row, rows, 0, width);
+      tile.across = across && goes_across(plan.kernels, tile.x, rows, width);
       if (plan.blocks == 1) return plan.kernels.whole(tile, scratch);
       LongRows(plan, execution, memory, first_worker, workers).run(tile);
     });

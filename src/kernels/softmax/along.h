@@ -128,13 +128,11 @@ class Along {
     each.template operator()<kAnyCount>();
   }
 
-  // Joins each row's first `count` partials, a vector of rows at a time. Lanes past the last row
-  // repeat it.
+  // Joins each row's first `count` partials, a vector of rows at a time.
   template <int count, class Join>
   HWY_INLINE void reduce(Partials& partials, float* results, const Join& join) const {
-    for (int64_t row = rows_; row % kLanes != 0; ++row) {
-      for (int i = 0; i < count; i += kLanes)
-        store(load(partials[rows_ - 1] + i), partials[row] + i);
+    for (int64_t row = rows_, end = round_up(rows_, kLanes); row < end; ++row) {
+      for (int i = 0; i < count; i += kLanes) store(zero(), partials[row] + i);
     }
     for (int64_t row = 0; row < rows_; row += kLanes) {
       Vec quads[4];

@@ -23,32 +23,25 @@ class Passes {
 
   // The first pass over whole rows. Where a mask leaves nothing visible, the maximum may be 0.
   void find_row_maxima(float* maxima) {
-    read();
-    if (tile_.mask.dtype == SOFTLANE_BOOL) {
-      hide_by_flags(maxima);
-      if (in_.scale > 0) return settle(maxima);
-    } else if (score_ == Score::kAdded && hide_by_adding(maxima, maxima)) {
-      return settle(maxima);
-    }
-    find_score_maxima(maxima);
+    if (!apply_mask(staging_.values(), maxima)) return find_score_maxima(maxima);
+    // An empty row's -inf could also mean an overflow, and would send it to f64.
+    scale_maxima(maxima, 0);
   }
 
-  // The first pass over a block of longer rows.
-  void find_block_maxima(float* maxima) {
-    read();
-    if (tile_.mask.dtype == SOFTLANE_BOOL) {
-      hide_by_flags(maxima);
-      if (score_ == Score::kPlain) return;
-    }
-    find_score_maxima(maxima);
+  // The first pass over a block of longer rows. Returns whether `out` now holds x, masked.
+  bool find_block_maxima(float* maxima) {
+    // Adding a float mask may prove wrong, and then x is needed as it was.
+    const bool in_out =
+        staging_.writes_in_place() && (score_ != Score::kAdded || tile_.x.data != tile_.out.data);
+    const bool applied = apply_mask(in_out ? staging_.results() : staging_.values(), maxima);
+    applied ? scale_maxima(maxima, -kInfinity) : find_score_maxima(maxima);
+    return applied && in_out;
   }
 
   // Reads a block again, once its rows' maxima are known.
   void prepare(const float* maxima) {
     HWY_ALIGN float unused[kSoftmaxMaxTileRows];
-    read();
-    if (tile_.mask.dtype == SOFTLANE_BOOL) hide_by_flags(unused);
-    if (score_ == Score::kAdded) hide_by_adding(unused, maxima);
+    apply_mask(staging_.values(), unused, maxima);
   }
 
   void use_gaps(FloatLines gaps) {
@@ -114,12 +107,12 @@ class Passes {
     });
   }
 
-  // From a row's largest x to its largest score, for a scale above 0. An empty row gets 0, since
-  // -inf could also mean an overflow, and would send it to f64.
-  void settle(float* maxima) const {
+  // From each row's largest x to its largest score, for a scale above 0.
+  void scale_maxima(float* maxima, float if_empty) const {
     for (int64_t row = 0; row < padded_rows(); row += kLanes) {
       const Vec x = load(maxima + row);
-      store(hn::IfThenZeroElse(hn::Eq(x, splat(-kInfinity)), hn::Mul(x, splat(in_.scale))),
+      store(hn::IfThenElse(hn::Eq(x, splat(-kInfinity)), splat(if_empty),
+                           hn::Mul(x, splat(in_.scale))),
             maxima + row);
     }
   }
@@ -132,9 +125,18 @@ class Passes {
     if (score_ == Score::kAdded) in_.mask = staging_.read_float_mask();
   }
 
-  void hide_by_flags(float* largest_x) {
+  // Reads the inputs, and if the mask only hides, applies it to a copy of x in `to`. Returns
+  // whether it did, and `largest_x` gives the largest scores. `maxima` are the rows', if known.
+  bool apply_mask(FloatLines to, float* largest_x, const float* maxima = nullptr) {
+    read();
+    if (tile_.mask.dtype != SOFTLANE_BOOL)
+      return score_ == Score::kAdded && hide_by_adding(to, largest_x, maxima);
+    hide_by_flags(to, largest_x);
+    return in_.scale > 0;
+  }
+
+  void hide_by_flags(FloatLines to, float* largest_x) {
     const FlagLines flags = staging_.read_bool_mask();
-    const FloatLines to = staging_.values();
     if (tile_.options.mask_true_hides) {
       run_find_maxima(HideByFlags<true>{in_.x, flags, to, hidden_x()}, largest_x);
     } else {
@@ -144,25 +146,25 @@ class Passes {
   }
 
   // Most float masks hold only 0 and values so low that their terms are 0. Such a mask can be added
-  // to x once, for the same bits at much less cost. Returns whether this one is such. `maxima` are
-  // the rows' own, or else `largest_x`.
-  bool hide_by_adding(float* largest_x, const float* maxima) {
+  // to x once, for the same bits at much less cost. Returns whether this one is such.
+  bool hide_by_adding(FloatLines to, float* largest_x, const float* maxima) {
     const float sample = std::abs(in_.mask[0][1]);
     if (in_.scale <= 0 || (sample > 0 && sample < kVanishingGap)) return false;
     const HideByAdding seen = run_find_maxima(
-        HideByAdding{in_, staging_.values(), hn::Set(kWords, UINT32_MAX), hn::Zero(kInts)},
-        largest_x);
+        HideByAdding{in_, to, hn::Set(kWords, UINT32_MAX), hn::Zero(kInts)}, largest_x);
     // Whether the mask comes before the scale or after, an element must stay that far down.
     const float least = seen.least_mask();
-    const float reach = std::max(in_.scale, 1.0F) *
-                        (seen.largest_x() + (least == kInfinity ? 0 : largest_size(maxima)));
+    const float reach =
+        std::max(in_.scale, 1.0F) *
+        (seen.largest_x() +
+         (least == kInfinity ? 0 : largest_size(maxima != nullptr ? maxima : largest_x)));
     if (std::min(in_.scale, 1.0F) * least > 2 * reach + kVanishingGap &&
         (!tile_.options.log || least == kInfinity)) {
-      in_.x = staging_.values();
+      in_.x = to;
       score_ = in_.scale == 1 ? Score::kPlain : Score::kScaled;
       return true;
     }
-    if (in_.x.data == staging_.values().data) read();  // the copy of x has been overwritten
+    if (in_.x.data == to.data) read();  // the copy of x has been overwritten
     return false;
   }
 

@@ -58,8 +58,8 @@ void whole(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {
   passes.normalize(kept, sums);
 }
 
-void find_maxima(const SoftmaxTile& tile, const SoftmaxScratch& scratch, float* maxima) {
-  Passes(tile, scratch).find_block_maxima(maxima);
+bool find_maxima(const SoftmaxTile& tile, const SoftmaxScratch& scratch, float* maxima) {
+  return Passes(tile, scratch).find_block_maxima(maxima);
 }
 
 double find_f64_maximum(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {

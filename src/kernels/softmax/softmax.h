@@ -40,6 +40,15 @@ struct SoftmaxTile {
             across,
             options};
   }
+  // Then `find_maxima` and `finish` take any number of its blocks at once.
+  [[nodiscard]] bool needs_no_scratch() const {
+    const int64_t rest = width % kSoftmaxBlock;
+    return !across && !mask.present() && x.is_plain() && out.is_plain() &&
+           (rest == 0 || rest >= kSoftmaxSumLanes);
+  }
+  [[nodiscard]] SoftmaxTile from_out() const {
+    return {out, {}, out, rows, width, across, options};
+  }
   [[nodiscard]] SoftmaxTile row(int64_t number) const {
     SoftmaxTile alone = part(number, 1, 0, width);
     alone.across = false;
@@ -68,7 +77,8 @@ struct SoftmaxKernels {
   void (*whole)(const SoftmaxTile&, const SoftmaxScratch&);
 
   // The passes one by one, for longer rows. Each array has room for kSoftmaxMaxTileRows.
-  void (*find_maxima)(const SoftmaxTile&, const SoftmaxScratch&, float* maxima);
+  // `find_maxima` returns whether it left x, masked, in `out`, for `sum` to start from.
+  bool (*find_maxima)(const SoftmaxTile&, const SoftmaxScratch&, float* maxima);
   bool (*needs_f64)(const SoftmaxTile&, const float* maxima);
   double (*find_f64_maximum)(const SoftmaxTile&, const SoftmaxScratch&);
   void (*sum)(const SoftmaxTile&, const SoftmaxScratch&, const SoftmaxShifts&, float* sums);
