@@ -13,7 +13,9 @@ add_library(softlane::baseline ALIAS softlane_baseline)
 target_link_libraries(softlane_baseline PUBLIC softlane::measure)
 
 # xsimd takes its ISA from the compiler's flags. Without any, it has SSE2 or NEON.
-set(flags_avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mfma)
+# GCC 12 warns about its own AVX-512 headers.
+set(flags_avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mfma
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
 set(flags_avx2 -mavx2 -mfma)
 set(flags_sse4 -msse4.2)
 foreach(isa IN LISTS SOFTLANE_ISAS)
