@@ -94,15 +94,19 @@ def run_products(options: Namespace, folders: Folders) -> None:
 
 
 def run_kernels(options: Namespace, folders: Folders) -> None:
-    info = subprocess.check_output([folders.build / "bin" / "softlane", "info"], text=True)
+    command = folders.build / "bin" / "softlane"
+    programs = [folders.build / "bench" / path.stem for path in sorted(BENCH.glob("*_bench.cpp"))]
+    for program in (command, *programs):
+        if not program.exists():
+            raise SystemExit(f"compare: --no-setup: {program} has not been built")
+    info = subprocess.check_output([command, "info"], text=True)
     isa = info.split("chosen:")[1].split()[0]
     files = []
-    for source in sorted(BENCH.glob("*_bench.cpp")):
-        program = folders.build / "bench" / source.stem
+    for program in programs:
         chosen = f"--benchmark_filter=({options.only or '.'}).*/{isa}/"
         listed = subprocess.run([program, chosen, "--benchmark_list_tests"], capture_output=True)
         if listed.stdout:
-            files.append(options.output / f"{source.stem}.json")
+            files.append(options.output / f"{program.name}.json")
             subprocess.run([program, chosen, f"--benchmark_out={files[-1]}"], stdout=2, check=True)
     if not files:
         raise SystemExit(f"compare: --only: no entry matches '{options.only}'")
