@@ -32,8 +32,12 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # A compiler that fuses multiplies and adds on its own would give other bits than the next one.
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wno-missing-field-initializers)
 if(SOFTLANE_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=${SOFTLANE_SANITIZE} -fno-sanitize-recover=all)
+  set(sanitizer_options -O1 -g1 -fsanitize=${SOFTLANE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${SOFTLANE_SANITIZE})
+  # Races are looked for in the library only, so a compiler cache has the rest from a release build.
+  if(NOT SOFTLANE_SANITIZE STREQUAL thread)
+    add_compile_options(${sanitizer_options})
+  endif()
 endif()
 
 include(cmake/dependencies.cmake)

@@ -19,6 +19,7 @@ target_include_directories(softlane_internal INTERFACE ${root}/include ${root}/s
 
 add_library(softlane_objects OBJECT ${shared_sources})
 target_link_libraries(softlane_objects PRIVATE softlane_internal)
+target_compile_options(softlane_objects PRIVATE ${sanitizer_options})
 set(objects $<TARGET_OBJECTS:softlane_objects>)
 
 # What the C++ compiler links by itself, and a C program must be told to.
@@ -48,7 +49,7 @@ foreach(isa IN LISTS SOFTLANE_ISAS)
   # Renaming Highway's namespace keeps the linker from merging our copy with a host's.
   target_compile_definitions(softlane_${isa} PRIVATE SOFTLANE_TARGET_${ISA} hwy=softlane_hwy)
   # GCC's early scheduling pass hoists loads until register tiles spill.
-  target_compile_options(softlane_${isa} PRIVATE
+  target_compile_options(softlane_${isa} PRIVATE ${sanitizer_options}
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
   if(SOFTLANE_SANITIZE MATCHES undefined)
     # These pin every vector of a tile to the stack, and compiling takes several times as long.

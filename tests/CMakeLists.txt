@@ -30,6 +30,7 @@ endforeach()
 if(hwloc_properties)
   set_source_files_properties(topology_test.cpp PROPERTIES ${hwloc_properties})
 endif()
+target_compile_options(thread_pool_test PRIVATE ${sanitizer_options})
 target_compile_definitions(base_test PRIVATE SOFTLANE_PROJECT_VERSION="${PROJECT_VERSION}")
 
 if(TARGET softlane_cli)

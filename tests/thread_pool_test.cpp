@@ -57,32 +57,36 @@ bool runs_side_by_side(size_t count) {
   return runs_side_by_side(count, [](size_t) {});
 }
 
-TEST(ThreadPool, RunsEachTaskOnce) {
+// A test that runs in a child, and so begins with a pool that has no threads.
+#define POOL_TEST(Name)                                                    \
+  void body_of_##Name();                                                   \
+  TEST(ThreadPool, Name) { EXPECT_TRUE(passes_in_child(body_of_##Name)); } \
+  void body_of_##Name()
+
+POOL_TEST(RunsEachTaskOnce) {
   for (const size_t count : {0, 1, 2, 3, 7, 2}) {
     for (int call = 0; call < 300; ++call) ASSERT_TRUE(runs_each_task_once(count));
   }
 }
 
-TEST(ThreadPool, StartsOnlyTheThreadsThatCallsAskFor) {
-  EXPECT_TRUE(passes_in_child([] {
-    const int64_t before = process_threads();
-    EXPECT_TRUE(runs_each_task_once(1));
-    EXPECT_EQ(process_threads(), before);
-    for (const size_t count : {3, 2, 3}) {
-      EXPECT_TRUE(runs_side_by_side(count));
-      EXPECT_EQ(pool_threads(), 2);
-    }
-  }));
+POOL_TEST(StartsOnlyTheThreadsThatCallsAskFor) {
+  const int64_t before = process_threads();
+  EXPECT_TRUE(runs_each_task_once(1));
+  EXPECT_EQ(process_threads(), before);
+  for (const size_t count : {3, 2, 3}) {
+    EXPECT_TRUE(runs_side_by_side(count));
+    EXPECT_EQ(pool_threads(), 2);
+  }
 }
 
-TEST(ThreadPool, LosesNoWakeUpAroundTheEndOfTheSpin) {
+POOL_TEST(LosesNoWakeUpAroundTheEndOfTheSpin) {
   for (int pause = 0; pause < 300; pause += 3) {
     std::this_thread::sleep_for(std::chrono::microseconds(pause));
     ASSERT_TRUE(runs_side_by_side(3));
   }
 }
 
-TEST(ThreadPool, SleepsWhenIdleAndWhileWaiting) {
+POOL_TEST(SleepsWhenIdleAndWhileWaiting) {
   const auto cpu_seconds = [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; };
   double start = 0;
   ASSERT_TRUE(runs_side_by_side(4, [&](size_t index) {
@@ -94,7 +98,7 @@ TEST(ThreadPool, SleepsWhenIdleAndWhileWaiting) {
   EXPECT_LT(cpu_seconds() - start, 0.03);
 }
 
-TEST(ThreadPool, TakesMoreCallersThanItHasJobs) {
+POOL_TEST(TakesMoreCallersThanItHasJobs) {
   constexpr size_t kCallers = 40;
   std::atomic<size_t> inside{0};
   std::vector<std::jthread> callers;
@@ -111,72 +115,71 @@ TEST(ThreadPool, TakesMoreCallersThanItHasJobs) {
   }
 }
 
-TEST(ThreadPool, HelperJoinsACallThatBeganWhileItWasBusy) {
-  EXPECT_TRUE(passes_in_child([] {
-    std::atomic<bool> busy{false};
-    std::atomic<int> second_tasks{0};
-    const std::jthread first([&] {
-      EXPECT_TRUE(runs_side_by_side(2, [&](size_t) {
-        busy = true;
-        eventually([&] { return second_tasks != 0; });
-      }));
-    });
-    eventually([&] { return busy.load(); });
-    run(2, [&](size_t) {
-      ++second_tasks;
-      EXPECT_TRUE(eventually([&] { return second_tasks == 2; }));
-    });
-    EXPECT_EQ(pool_threads(), 1);
-  }));
+POOL_TEST(HelperJoinsACallThatBeganWhileItWasBusy) {
+  std::atomic<bool> busy{false};
+  std::atomic<int> second_tasks{0};
+  const std::jthread first([&] {
+    EXPECT_TRUE(runs_side_by_side(2, [&](size_t) {
+      busy = true;
+      eventually([&] { return second_tasks != 0; });
+    }));
+  });
+  eventually([&] { return busy.load(); });
+  run(2, [&](size_t) {
+    ++second_tasks;
+    EXPECT_TRUE(eventually([&] { return second_tasks == 2; }));
+  });
+  EXPECT_EQ(pool_threads(), 1);
 }
 
 TEST(ThreadPool, WorksAfterAForkWhileAnotherThreadIsCalling) {
-  std::atomic<int> calls{0};
-  const std::jthread caller([&](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); ++calls) run(3, [](size_t) {});
-  });
-  for (int fork = 0; fork < 20; ++fork) {
-    const int earlier = calls;
-    ASSERT_TRUE(eventually([&] { return calls > earlier; }));
-    ASSERT_TRUE(passes_in_child([] { EXPECT_TRUE(runs_side_by_side(3)); }));
-  }
-  EXPECT_TRUE(runs_side_by_side(3));
-}
-
-TEST(ThreadPool, DoesWithoutThreadsThatCannotStart) {
+#if defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "ThreadSanitizer cannot start threads after such a fork";
+#endif
   EXPECT_TRUE(passes_in_child([] {
-    pthread_attr_t usual;
-    pthread_attr_t impossible;
-    pthread_getattr_default_np(&usual);
-    pthread_attr_init(&impossible);
-    pthread_attr_setstacksize(&impossible, size_t{1} << 60);
-    ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
-    const int64_t before = process_threads();
-    EXPECT_TRUE(runs_each_task_once(4));
-    EXPECT_EQ(process_threads(), before);
-    pthread_setattr_default_np(&usual);
-    EXPECT_TRUE(runs_side_by_side(4));
-  }));
-}
-
-TEST(ThreadPool, HelpersTakeNoSignalsAndNoPinningFromTheirStarter) {
-  EXPECT_TRUE(passes_in_child([] {
-    cpu_set_t of_process;
-    ASSERT_EQ(sched_getaffinity(0, sizeof of_process, &of_process), 0);
-    const std::jthread pinned([&] {
-      cpu_set_t one{};
-      CPU_SET(sched_getcpu(), &one);
-      ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
-      EXPECT_TRUE(runs_side_by_side(2, [&](size_t index) {
-        cpu_set_t cpus;
-        sigset_t blocked;
-        sched_getaffinity(0, sizeof cpus, &cpus);
-        pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
-        EXPECT_TRUE(CPU_EQUAL(&cpus, index == 0 ? &one : &of_process));
-        EXPECT_EQ(sigismember(&blocked, SIGINT), index == 0 ? 0 : 1);
-      }));
+    std::atomic<int> calls{0};
+    const std::jthread caller([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++calls) run(3, [](size_t) {});
     });
+    for (int fork = 0; fork < 20; ++fork) {
+      const int earlier = calls;
+      ASSERT_TRUE(eventually([&] { return calls > earlier; }));
+      ASSERT_TRUE(passes_in_child([] { EXPECT_TRUE(runs_side_by_side(3)); }));
+    }
+    EXPECT_TRUE(runs_side_by_side(3));
   }));
+}
+
+POOL_TEST(DoesWithoutThreadsThatCannotStart) {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+  ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+  const int64_t before = process_threads();
+  EXPECT_TRUE(runs_each_task_once(4));
+  EXPECT_EQ(process_threads(), before);
+  pthread_setattr_default_np(&usual);
+  EXPECT_TRUE(runs_side_by_side(4));
+}
+
+POOL_TEST(HelpersTakeNoSignalsAndNoPinningFromTheirStarter) {
+  cpu_set_t of_process;
+  ASSERT_EQ(sched_getaffinity(0, sizeof of_process, &of_process), 0);
+  const std::jthread pinned([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_TRUE(runs_side_by_side(2, [&](size_t index) {
+      cpu_set_t cpus;
+      sigset_t blocked;
+      sched_getaffinity(0, sizeof cpus, &cpus);
+      pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+      EXPECT_TRUE(CPU_EQUAL(&cpus, index == 0 ? &one : &of_process));
+      EXPECT_EQ(sigismember(&blocked, SIGINT), index == 0 ? 0 : 1);
+    }));
+  });
 }
 
 TEST(ThreadPool, ExitsWhileAnotherThreadIsCalling) {
