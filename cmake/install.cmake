@@ -19,7 +19,7 @@ install(FILES cmake/softlane-config.cmake ${PROJECT_BINARY_DIR}/softlane-config-
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 list(TRANSFORM cxx_runtime PREPEND -l OUTPUT_VARIABLE pc_private)
 if(SOFTLANE_USE_HWLOC AND SOFTLANE_HWLOC_FOUND)
-  list(PREPEND pc_private ${SOFTLANE_HWLOC_STATIC_LDFLAGS})
+  list(PREPEND pc_private ${SOFTLANE_HWLOC_LDFLAGS})
 endif()
 list(JOIN pc_private " " pc_private)
 configure_file(cmake/softlane.pc.in softlane.pc @ONLY)
