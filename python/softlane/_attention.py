@@ -77,26 +77,16 @@ def attention(
         The output, [..., heads, n, value_dim] in q's type. With `return_weights` or `return_lse`,
         a tuple: the output, then the weights, then the log-sum-exp.
     """
-    options = {
-        "mask": mask,
-        "causal": causal,
-        "scale": scale,
-        "key_lengths": key_lengths,
-        "window": window,
-        "softcap": softcap,
-        "alibi": alibi,
-        "sinks": sinks,
-        "block_mask": block_mask,
-        "block_size": block_size,
-        "global_tokens": global_tokens,
-        "query_offsets": query_offsets,
-        "mask_true_hides": mask_true_hides,
-        "k_scale": k_scale,
-        "v_scale": v_scale,
-        "page_table": page_table,
-        "query_starts": query_starts,
-        "key_starts": key_starts,
-    }
+    options = {"mask": mask, "causal": causal, "scale": scale, "mask_true_hides": mask_true_hides}
+    # Most calls set none of the rest, and a dict of them all would add a third to a tiny call.
+    if not (key_lengths is window is softcap is alibi is sinks is query_offsets is None):
+        options.update(key_lengths=key_lengths, window=window, query_offsets=query_offsets)
+        options.update(softcap=softcap, alibi=alibi, sinks=sinks)
+    if not (block_mask is block_size is global_tokens is None):
+        options.update(block_mask=block_mask, block_size=block_size, global_tokens=global_tokens)
+    if not (k_scale is v_scale is page_table is query_starts is key_starts is None):
+        options.update(k_scale=k_scale, v_scale=v_scale, page_table=page_table)
+        options.update(query_starts=query_starts, key_starts=key_starts)
     return _core.attention(q, k, v, options, return_weights, return_lse, out, threads, isa)
 
 

@@ -5,8 +5,6 @@ import os
 import torch
 from torch import get_num_threads as get_num_threads
 
-to_dlpack = torch.to_dlpack
-
 
 def _check(name: str, tensor: torch.Tensor) -> None:
     if not tensor.is_cpu:
@@ -24,7 +22,7 @@ def to_read(name: str, tensor: torch.Tensor) -> object:
     """Return a DLPack capsule of an input."""
     _check(name, tensor)
     # DLPack cannot say that a view stands for its memory's negation.
-    return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
+    return torch.to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
 
 
 def to_write(name: str, tensor: torch.Tensor) -> object:
@@ -34,7 +32,7 @@ def to_write(name: str, tensor: torch.Tensor) -> object:
         raise TypeError(f"{name}: is a negated view; pass a plain tensor")
     # Autograd then notices if it had saved the old values.
     torch.autograd.graph.increment_version(tensor)
-    return to_dlpack(tensor)
+    return torch.to_dlpack(tensor)
 
 
 def empty(shape: list[int], dtype: str) -> torch.Tensor:

@@ -124,7 +124,8 @@ def _forward(
         softcap=softcap,
         sinks=sinks,
         return_lse=return_lse,
-        out=_new_output(q, v, token_major) if token_major else None,
+        # With one query the two layouts are the same.
+        out=_new_output(q, v, token_major) if token_major and q.shape[-2] > 1 else None,
     )
 
 

@@ -77,7 +77,10 @@ std::optional<Tensor> Call::lease(nb::handle exporter) {
 std::optional<Tensor> Call::view_input(const char* name, nb::handle value) {
   if (is_plain_numpy_array(value)) return view_numpy(value);
   if (is_numpy_array(value)) return std::nullopt;
-  if (is_torch_tensor(value)) return lease(torch_helper("to_read")(name, value));
+  if (is_torch_tensor(value)) {
+    const std::optional<Tensor> plain = view_plain_torch_tensor(value);
+    return plain ? plain : lease(torch_helper("to_read")(name, value));
+  }
   return nb::hasattr(value, "__dlpack__") ? lease(value) : std::nullopt;
 }
 
@@ -115,8 +118,7 @@ nb::object Call::create(Tensor& tensor, Shape shape, softlane_dtype dtype) {
   } else {
     result = new_numpy_array(shape, dtype);
   }
-  const std::optional<Tensor> view =
-      torch_ ? lease(torch_helper("to_dlpack")(result)) : view_numpy(result);
+  const std::optional<Tensor> view = view_input("out", result);
   if (!view) fail_type("out", "the new result has no memory on the CPU");
   tensor = *view;
   return result;

@@ -5,8 +5,31 @@
 #include <algorithm>
 #include <atomic>
 
+#include "views.h"
+
 namespace softlane::python {
 namespace {
+
+// The start of DLPackExchangeAPI, as dlpack.h lays it out for major version 1.
+struct ExchangeApi {
+  uint32_t major_version;
+  uint32_t minor_version;
+  const void* previous_api;
+  const void* managed_tensor_functions[3];
+  int (*view)(void* object, nb::dlpack::dltensor* tensor);  // may be null
+};
+
+// Both are guarded by the GIL, and set once PyTorch has been imported.
+PyTypeObject* tensor_type = nullptr;
+const ExchangeApi* exchange_api = nullptr;
+
+const ExchangeApi* find_exchange_api(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->major_version == 1 && api->view != nullptr ? api : nullptr;
+}
 
 // What GCC turns `#pragma omp parallel` into. LLVM's and Intel's OpenMP runtimes have it too.
 using GompParallel = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
@@ -39,20 +62,31 @@ void* find_gomp_parallel() {
 
 }  // namespace
 
-// The statics below are guarded by the GIL, and start as constants: an initialiser that ran Python
-// could give up the GIL while other threads wait for it to finish.
-
 bool is_torch_tensor(nb::handle value) {
-  static PyTypeObject* tensor_type = nullptr;
   if (tensor_type == nullptr) {
     PyObject* torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
     if (torch == nullptr) return false;
     nb::object type = nb::getattr(torch, "Tensor", nb::none());
     if (!type.is_type()) return false;
+    exchange_api = find_exchange_api(type);
     tensor_type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
   }
   return PyObject_TypeCheck(value.ptr(), tensor_type) != 0;
 }
+
+std::optional<Tensor> view_plain_torch_tensor(nb::handle tensor) {
+  if (exchange_api == nullptr || Py_TYPE(tensor.ptr()) != tensor_type ||
+      nb::cast<bool>(tensor.attr("requires_grad")) || nb::cast<bool>(tensor.attr("is_neg")())) {
+    return std::nullopt;
+  }
+  nb::dlpack::dltensor view;
+  if (exchange_api->view(tensor.ptr(), &view) == 0) return view_dlpack(view);
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+// The statics below are guarded by the GIL, and start as constants: an initialiser that ran Python
+// could give up the GIL while other threads wait for it to finish.
 
 nb::object torch_helper(const char* name) {
   static PyObject* helpers = nullptr;

@@ -1,12 +1,17 @@
 // PyTorch's tensors and threads, found at run time: the extension is built without PyTorch.
 #pragma once
 
+#include <optional>
+
 #include "binding.h"
 
 namespace softlane::python {
 
 // Never imports PyTorch: a program that has not done so holds no tensors.
 bool is_torch_tensor(nb::handle value);
+
+// A shortcut past Python, for an ordinary tensor and a PyTorch that offers one; else nothing.
+std::optional<Tensor> view_plain_torch_tensor(nb::handle tensor);
 
 // The function of that name in softlane/_tensors.py.
 nb::object torch_helper(const char* name);

@@ -87,20 +87,26 @@ std::optional<Tensor> view_numpy(nb::handle array) {
   return tensor;
 }
 
-std::optional<Tensor> view_dlpack(const Lease& lease) {
-  Tensor tensor{const_cast<void*>(lease.data()),
-                type_of(lease.dtype()),
-                static_cast<int32_t>(lease.ndim()),
-                {},
-                {}};
+std::optional<Tensor> view_dlpack(const nb::dlpack::dltensor& source) {
+  Tensor tensor{static_cast<char*>(source.data) + source.byte_offset, type_of(source.dtype),
+                source.ndim};
   if (tensor.dtype == SOFTLANE_NONE || tensor.rank > SOFTLANE_MAX_RANK ||
-      lease.device_type() != nb::device::cpu::value ||
+      source.device.device_type != nb::device::cpu::value ||
       reinterpret_cast<uintptr_t>(tensor.data) % softlane_dtype_size(tensor.dtype) != 0) {
     return std::nullopt;
   }
-  std::copy_n(lease.shape_ptr(), tensor.rank, tensor.shape);
-  std::copy_n(lease.stride_ptr(), tensor.rank, tensor.strides);
+  std::copy_n(source.shape, tensor.rank, tensor.shape);
+  std::copy_n(source.strides, tensor.rank, tensor.strides);
   return tensor;
+}
+
+std::optional<Tensor> view_dlpack(const Lease& lease) {
+  return view_dlpack({.data = const_cast<void*>(lease.data()),
+                      .device = {lease.device_type(), lease.device_id()},
+                      .ndim = static_cast<int32_t>(lease.ndim()),
+                      .dtype = lease.dtype(),
+                      .shape = const_cast<int64_t*>(lease.shape_ptr()),
+                      .strides = const_cast<int64_t*>(lease.stride_ptr())});
 }
 
 nb::object new_numpy_array(Shape shape, softlane_dtype dtype) {

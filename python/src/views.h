@@ -22,6 +22,7 @@ bool is_writable_numpy_array(nb::handle array);
 
 // Each gives nothing for a type, byte order, alignment, rank or device that the library lacks.
 std::optional<Tensor> view_numpy(nb::handle array);
+std::optional<Tensor> view_dlpack(const nb::dlpack::dltensor& source);
 std::optional<Tensor> view_dlpack(const Lease& lease);
 
 // An uninitialised row-major array, of any float type.
