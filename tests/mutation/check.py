@@ -34,6 +34,9 @@ class ScratchTree:
         listed = run_or_exit("git", "-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard")
         for name in filter(None, listed.split("\0")):
             self.update(name)
+        # Kernels give the same bits at -O1, and compile several times sooner.
+        with (folder / "CMakeLists.txt").open("a") as cmake:
+            cmake.write(f"target_compile_options(softlane_{isa} PRIVATE -O1)\n")
         cache = ["-DCMAKE_CXX_COMPILER_LAUNCHER=ccache"] if shutil.which("ccache") else []
         run_or_exit(
             "cmake", "-S", folder, "-B", self.build, "-GNinja", f"-DSOFTLANE_ISAS={isa}", *cache
