@@ -1,0 +1,17 @@
+// A libFuzzer target for the C API. An input's bytes choose the operation, the ISA, the threads,
+// and then the call's shapes, types, strides, options and faults.
+#include "support/attention_case.h"
+#include "trials.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace softlane::test;
+  static const std::vector<softlane::Isa> kIsas = softlane::available_isas();
+  Random random(std::span(data, size));
+  Trial* const trial = random.pick({try_attention, try_attention, try_attention,
+                                    try_attention_backward, try_kv_cache, try_softmax, try_merge,
+                                    try_matmul, try_rope, try_linear_attention});
+  const softlane::Isa isa = kIsas[random.between(0, std::ssize(kIsas) - 1)];
+  // A pool on this thread cuts the work up as a real one does, and keeps a run repeatable.
+  trial(random, backwards_pool(isa, random.pick({1, 2, 5, 64})));
+  return 0;
+}

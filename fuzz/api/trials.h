@@ -1,0 +1,27 @@
+// Each trial builds a call from the fuzzer's bytes, runs it on one ISA and on the reference, and
+// aborts if they disagree.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "support/array.h"
+
+namespace softlane::test {
+
+using Trial = void(Random& random, Context context);
+
+Trial try_attention, try_attention_backward, try_kv_cache;
+Trial try_softmax, try_merge, try_matmul, try_rope, try_linear_attention;
+
+inline void require(const testing::AssertionResult& result) {
+  if (result) return;
+  (void)std::fprintf(stderr, "%s\n", result.message());
+  std::abort();
+}
+
+inline softlane_dtype any_float_type(Random& random) {
+  return random.pick({SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16});
+}
+
+}  // namespace softlane::test
