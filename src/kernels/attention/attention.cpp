@@ -34,6 +34,8 @@ class Attention {
       if (present(problem.alibi)) panel.rows.read_per_head(problem.alibi, panel.slopes);
       first += panel.rows.count();
     }
+    steps_per_block_ =
+        panel_count_ * kv_heads_ * Panel::prefetch_steps(problem, task.rows / kv_heads_);
   }
 
   void run() {
@@ -134,9 +136,7 @@ class Attention {
       prefetch_block(*next_task_, Sight(problem_, rows), 0);
     }
     if (first && panel_count_ > 1) prefetch_rows();
-    prefetcher_.pace(panel_count_ * kv_heads_ *
-                     Panel::prefetch_steps(problem_, task_.rows / kv_heads_) * range.count() /
-                     kBlockKeys);
+    prefetcher_.pace(steps_per_block_ * range.count() / kBlockKeys);
   }
 
   // Queues the task's first visible block from `from` on, and returns whether it has one.
@@ -225,6 +225,7 @@ class Attention {
   StoredBlock values_;
   int64_t open_block_ = -1;
   int panel_count_ = 0;
+  int64_t steps_per_block_;
 
   Prefetcher prefetcher_;
   Visibility visibility_;

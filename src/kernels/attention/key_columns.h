@@ -6,6 +6,8 @@
 
 SOFTLANE_BEGIN_ISA
 
+inline constexpr int64_t kColumnGroupSize = int64_t{kDepthStep} * kLanes;
+
 // `Bits` is an integer of the elements' size. Each group of kLanes keys has kDepthStep columns of
 // its own, in whatever order the shuffles leave them: putting them in order would cost as much
 // again.
@@ -18,7 +20,6 @@ struct KeyColumns {
   using Tag = std::conditional_t<(kLanes > kSide), hn::Rebind<Bits, Floats>, hn::ScalableTag<Bits>>;
   static constexpr int kTagLanes = hn::MaxLanes(Tag());
   static constexpr int kPassColumns = kVectors * kTagLanes / kLanes;
-  static constexpr int64_t kGroupSize = int64_t{kDepthStep} * kLanes;
 
   // Where column i begins in its group.
   static constexpr int64_t column_offset(int i) {
@@ -33,7 +34,7 @@ struct KeyColumns {
   static HWY_NOINLINE void fill(const std::byte* const* keys, KeyRange range, int64_t first,
                                 int depth, Bits* columns, Prefetcher& prefetcher) {
     for (int key = range.begin; key < range.end; key += kLanes) {
-      Bits* group = columns + key / kLanes * kGroupSize;
+      Bits* group = columns + key / kLanes * kColumnGroupSize;
       const Bits* rows[kLanes];
       for (int r = 0; r < kLanes; ++r)
         rows[r] = reinterpret_cast<const Bits*>(keys[key + r]) + first;

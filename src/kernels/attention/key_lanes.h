@@ -1,8 +1,9 @@
 // The panel for few rows (decode): keys across the lanes for Q K^T, then a head's elements across
-// them for P V. Each block of K is transposed in its storage type, which keeps every score the same
-// chain of multiply-adds as in prefill. Both products convert their vectors in registers.
+// them for P V. K is transposed, which keeps every score the same chain of multiply-adds as
+// in prefill. Both products convert their vectors in registers.
 #pragma once
 
+#include "kernels/attention/fused_scores.h"
 #include "kernels/attention/key_columns.h"
 #include "kernels/attention/rows_product.h"
 
@@ -22,8 +23,11 @@ class KeyLanes : public PanelState {
   static int64_t prefetch_steps(const AttentionProblem& problem, int rows) {
     const int64_t groups = ceil_div(rows, kMaxTileRows);
     const int vectors = tile_vectors(rows / static_cast<int>(groups));
-    const int64_t score_steps = ceil_div(kBlockKeys / kLanes, vectors) * problem.dim;
     const int64_t value_steps = ceil_div(ceil_div(problem.value_dim, kLanes), vectors) * kBlockKeys;
+    if (rows <= kMaxFusedRows && problem.k.dtype == SOFTLANE_F32) {
+      return (kBlockKeys / kFusedKeys * problem.dim + value_steps) / kStepsPerPrefetch;
+    }
+    const int64_t score_steps = ceil_div(kBlockKeys / kLanes, vectors) * problem.dim;
     return kBlockKeys / kLanes * ceil_div(problem.dim, kDepthStep) +
            groups * (score_steps + value_steps) / kStepsPerPrefetch;
   }
@@ -85,28 +89,26 @@ class KeyLanes : public PanelState {
   void score(StoredBlock& keys, KeyRange range, int /*panels*/, const Scratch& scratch,
              Prefetcher& prefetcher) {
     const StoredBlock::Scattered k = keys.scattered(1);
+    const bool fused = rows_per_kv_head_ <= kMaxFusedRows && keys.in_f32_fours();
     range = range.aligned(kLanes);
-    with_storage_type(k.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
-      using Bits = hwy::UnsignedFromSize<sizeof(T)>;
-      using Columns = KeyColumns<Bits>;
-      auto* const transposed = reinterpret_cast<Bits*>(scratch.key_columns);
-      if (columns_dtype_ != k.dtype) {
-        columns_dtype_ = k.dtype;
-        for (int i = 0; i < kDepthStep; ++i) {
-          columns_[i] = reinterpret_cast<std::byte*>(transposed + Columns::column_offset(i));
+    for (int row = 0, head = 0; row < rows.count(); row += rows_per_kv_head_, ++head) {
+      for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
+        const float* q = queries + first * rows.count() + row * kDepthStep;
+        const int64_t element = head * keys.width() + first;
+        const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
+        if (fused) {
+          score_fused(
+              {q, k.rows, keys.key_stride(), element, depth, range, score_at(row, 0), first > 0},
+              rows_per_kv_head_, prefetcher);
+          continue;
         }
+        transpose(k, range, element, depth, scratch, prefetcher);
+        multiply({q, columns_, 0, depth, kColumnGroupSize, range.begin / kLanes, range.end / kLanes,
+                  score_at(row, 0), kBlockKeys,
+                  first == 0 ? RowsProduct::kReplace : RowsProduct::kAdd, rescale},
+                 rows_per_kv_head_, k.dtype, prefetcher);
       }
-      for (int row = 0, head = 0; row < rows.count(); row += rows_per_kv_head_, ++head) {
-        for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
-          const auto depth = static_cast<int>(std::min<int64_t>(kDepthStep, keys.width() - first));
-          Columns::fill(k.rows, range, head * keys.width() + first, depth, transposed, prefetcher);
-          multiply({queries + first * rows.count() + row * kDepthStep, columns_, 0, depth,
-                    Columns::kGroupSize, range.begin / kLanes, range.end / kLanes, score_at(row, 0),
-                    kBlockKeys, first == 0 ? RowsProduct::kReplace : RowsProduct::kAdd, rescale},
-                   rows_per_kv_head_, k.dtype, prefetcher);
-        }
-      }
-    });
+    }
   }
 
   // Turns scores into exp(score - max). Key j goes to sum j % 4, as in every layout.
@@ -159,6 +161,22 @@ class KeyLanes : public PanelState {
   }
 
  private:
+  void transpose(const StoredBlock::Scattered& k, KeyRange range, int64_t first, int depth,
+                 const Scratch& scratch, Prefetcher& prefetcher) {
+    with_storage_type(k.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      using Bits = hwy::UnsignedFromSize<sizeof(T)>;
+      auto* const transposed = reinterpret_cast<Bits*>(scratch.key_columns);
+      // The first part of a head is its deepest.
+      if (std::exchange(columns_dtype_, k.dtype) != k.dtype) {
+        for (int i = 0; i < depth; ++i) {
+          columns_[i] =
+              reinterpret_cast<std::byte*>(transposed + KeyColumns<Bits>::column_offset(i));
+        }
+      }
+      KeyColumns<Bits>::fill(k.rows, range, first, depth, transposed, prefetcher);
+    });
+  }
+
   const std::byte* columns_[kDepthStep];
   DType columns_dtype_ = SOFTLANE_NONE;
   int rows_per_kv_head_;

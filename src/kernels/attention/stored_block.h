@@ -19,19 +19,6 @@ HWY_INLINE void for_each_run(const AttentionProblem& problem, const AttentionTas
   }
 }
 
-// Sets rows[key] for each key in `range`, and returns whether they are evenly spaced.
-inline bool locate_keys(const AttentionProblem& problem, const AttentionTask& task,
-                        const Tensor& store, int64_t block, KeyRange range,
-                        const std::byte** rows) {
-  const int64_t step = store.strides[2] * element_size(store.dtype);
-  int runs = 0;
-  for_each_run(problem, task, store, block, range, [&](const std::byte* run, int first, int count) {
-    for (int key = first; key < first + count; ++key, run += step) rows[key] = run;
-    ++runs;
-  });
-  return runs == 1;
-}
-
 class StoredBlock {
  public:
   // Floats from one copied row to the next. The extra line spreads rows over the cache's sets.
@@ -48,11 +35,20 @@ class StoredBlock {
     range_ = range;
     copied_ = false;
     checked_ = non_finite_ = 0;
-    evenly_spaced_ = locate_keys(problem, task, store_, block, range, stored_);
+    const int64_t step = store_.strides[2] * element_size(store_.dtype);
+    evenly_spaced_ = in_fours_ = true;
+    for_each_run(problem, task, store_, block, range,
+                 [&](const std::byte* run, int first, int count) {
+                   for (int key = first; key < first + count; ++key, run += step)
+                     stored_[key] = run;
+                   evenly_spaced_ = first == range.begin;
+                   in_fours_ = in_fours_ && (first | count) % 4 == 0;
+                 });
     // Lanes past the range read a real key's row, and are hidden afterwards.
     std::fill(stored_, stored_ + range.begin, stored_[range.begin]);
     std::fill(stored_ + range.end, stored_ + kBlockKeys, stored_[range.begin]);
     if (!present(scale_)) return;
+    std::fill_n(scales_, kBlockKeys, 0.0F);
     for_each_run(problem, task, scale_, block, range,
                  [&](const std::byte* run, int first, int count) SOFTLANE_LAMBDA {
                    read_floats(run, scale_.dtype, scale_.strides[2], scales_ + first, count);
@@ -62,6 +58,12 @@ class StoredBlock {
   [[nodiscard]] int64_t width() const { return store_.shape[3]; }
   // The scale of each key, or null if there are none. Rows below are not multiplied by it.
   [[nodiscard]] const float* scales() const { return present(scale_) ? scales_ : nullptr; }
+
+  // Whether scattered(4) gives f32 rows in place, with each four of them key_stride() apart.
+  [[nodiscard]] bool in_f32_fours() const {
+    return in_fours_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && width() % 4 == 0;
+  }
+  [[nodiscard]] int64_t key_stride() const { return store_.strides[2]; }
 
   // Each key's row of `dtype`. Its elements are adjacent, and whole vectors of `step` can be read.
   struct Scattered {
@@ -159,12 +161,13 @@ class StoredBlock {
   float* copy_;
   KeyRange range_;
   bool evenly_spaced_;
+  bool in_fours_;
   bool copied_;
   KeyBits checked_;
   KeyBits non_finite_;
   const std::byte* stored_[kBlockKeys];
   const std::byte* copied_rows_[kBlockKeys];
-  float scales_[kBlockKeys] = {};
+  float scales_[kBlockKeys];
 };
 
 SOFTLANE_END_ISA
