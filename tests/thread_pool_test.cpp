@@ -133,8 +133,8 @@ POOL_TEST(HelperJoinsACallThatBeganWhileItWasBusy) {
 }
 
 TEST(ThreadPool, WorksAfterAForkWhileAnotherThreadIsCalling) {
-#if defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "ThreadSanitizer cannot start threads after such a fork";
+#if defined(__SANITIZE_THREAD__) || defined(SOFTLANE_EMULATED)
+  GTEST_SKIP() << "ThreadSanitizer and qemu-user cannot start threads after such a fork";
 #endif
   EXPECT_TRUE(passes_in_child([] {
     std::atomic<int> calls{0};

@@ -1,6 +1,6 @@
 """Estimates, with llvm-mca, how near the NEON inner loops come to the FMA rate.
 
-A full register tile of f32 products must keep off the stack and reach 85% on each core. Other
+A full register tile of f32 products must spill no vector and reach 85% on each core. Other
 loops with many FMAs (edge tiles, conversions, exponentials) do other work too, and are only shown.
 llvm-mca models a core's pipelines and assumes that every load hits L1: these are not timings.
 """
@@ -47,6 +47,11 @@ class Loop:
         return sum("[sp" in line for line in self.body)
 
     @property
+    def spills(self) -> bool:
+        """Reloading a pointer or a bound does not count here, but its cost is in the estimate."""
+        return any(re.match(r"\w+ \{?[vqds]\d.*\[sp", line) for line in self.body)
+
+    @property
     def is_full_tile(self) -> bool:
         other_math = re.compile(r"f(?!ml[as]|mov)|shll|[su]xtl|scvtf|trn|zip")
         return self.sums >= FULL_TILE and not any(map(other_math.match, self.body))
@@ -89,7 +94,7 @@ def shares_of_peak(mca: str, core: str, loops: list[Loop]) -> list[float]:
 def verdict_on(loop: Loop, share: float) -> str:
     if not loop.is_full_tile:
         return "-"
-    return "SPILLS" if loop.stack_accesses else "SHORT" if share < TARGET else "ok"
+    return "SPILLS" if loop.spills else "SHORT" if share < TARGET else "ok"
 
 
 def short_name(name: str) -> str:
