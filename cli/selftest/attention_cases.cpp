@@ -41,6 +41,14 @@ void token_major(Trial& t) {
   attend(t, {.q = slice(fused, 2, 0, 2), .k = slice(fused, 2, 2, 4), .v = slice(fused, 2, 4, 6)});
 }
 
+void token_major_decode(Trial& t) {
+  for (const softlane_dtype type : {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16}) {
+    const Tensor q = t.normal({1, 6, 1, 80});
+    const Tensor k = transposed(t.normal({1, 68, 2, 80}, 1, type), 1, 2);
+    attend(t, {.q = q, .k = k, .v = transposed(t.normal({1, 68, 2, 16}, 1, type), 1, 2)});
+  }
+}
+
 Kernel shapes() {
   return {
       "attention",
@@ -52,7 +60,8 @@ Kernel shapes() {
        plain("a scale of 0", {.n = 3}, {.has_scale = 1}),
        plain("decode across segments", {.n = 1, .m = 4200, .dim = 4, .value_dim = 3}),
        plain("prefill across segments", {.heads = 1, .n = 17, .m = 2060, .dim = 1, .value_dim = 1}),
-       {"token-major strides", token_major}}};
+       {"token-major strides", token_major},
+       {"token-major decode", token_major_decode}}};
 }
 
 AttentionArgs boolean_mask(Trial& t, const AttentionShape& s) {

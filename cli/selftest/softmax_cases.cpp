@@ -44,7 +44,7 @@ void run_both(Trial& t, Args args, softlane_dtype type = SOFTLANE_F32) {
 
 Kernel shapes(const char* name, int32_t log) {
   const auto widths = [=](Trial& t) {
-    for (const int64_t width : {1, 2, 6, 8, 16, 17, 64})
+    for (const int64_t width : {1, 2, 6, 8, 16, 17, 64, 330})
       run(t, {.x = t.normal({19, width}, 4), .log = log});
     for (const int64_t width : {100, 257, 4200}) run(t, {.x = t.normal({1, width}, 4), .log = log});
   };

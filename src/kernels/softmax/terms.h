@@ -91,8 +91,8 @@ HWY_INLINE Vec in_turn(Vec x) {
 // the last pass needs, which is the term, or for a log-softmax its exponent.
 template <Score score, bool log, class ExponentOf, class Keep>
 HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec (&terms)[kBatch]) {
-  const Vec floor = splat(-87.3F);
-  const Vec rounder = splat(0x1.8p23F + 126);
+  const Vec floor = splat(kExpFloor);
+  const Vec rounder = splat(kExpRounder);
   Vec rounded[kBatch];
   Vec r[kBatch];
   Vec low[kBatch];
@@ -114,18 +114,14 @@ HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec 
   for_batch([&](int k) SOFTLANE_LAMBDA {
     r[k] = in_turn(hn::MulAdd(r[k], splat(kLog2E), hn::Sub(rounder, rounded[k])));
     if constexpr (score != Score::kPlain) r[k] = hn::MulAdd(low[k], splat(kLog2E), r[k]);
-    terms[k] = splat(0x1.5bba14p-9F);
+    terms[k] = splat(kExpPolynomial[0]);
   });
-  const auto horner = [&](float coefficient) SOFTLANE_LAMBDA {
+  SOFTLANE_UNROLLED
+  for (int step = 1; step < 6; ++step) {
     for_batch([&](int k) SOFTLANE_LAMBDA {
-      terms[k] = in_turn(hn::MulAdd(terms[k], r[k], splat(coefficient)));
+      terms[k] = in_turn(hn::MulAdd(terms[k], r[k], splat(kExpPolynomial[step])));
     });
-  };
-  horner(0x1.3cea88p-6F);
-  horner(0x1.c6b752p-4F);
-  horner(0x1.ebf9bcp-2F);
-  horner(0x1.62e42ap0F);
-  horner(2);
+  }
   for_batch([&](int k) SOFTLANE_LAMBDA {
     const IntVec power = hn::ShiftLeft<23>(hn::BitCast(kInts, rounded[k]));
     terms[k] = hn::Mul(terms[k], hn::BitCast(kFloats, power));
