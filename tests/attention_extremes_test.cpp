@@ -102,6 +102,19 @@ TEST_P(AttentionExtremes, ANanReachesJustTheRowsThatSeeIt) {
   });
 }
 
+TEST_P(AttentionExtremes, ANanValueIsHiddenAtEveryPlaceInABlock) {
+  for (const int64_t n : kQueryCounts) {
+    for (int64_t key = 0; key < 70; ++key) {
+      AttentionCase c = AttentionCase::normal({.n = n, .m = 70});
+      c.mask = Array::generate(
+          {n, 70}, [&](int64_t i) { return i != 70 + key; }, SOFTLANE_BOOL);
+      const AttentionResult clean = slice(attend(c, context()), 2, 1, 2);
+      c.v.set({0, 0, key, key % 8}, kNaN);
+      ASSERT_TRUE(same_bits(slice(attend(c, context()), 2, 1, 2), clean)) << key;
+    }
+  }
+}
+
 TEST_P(AttentionExtremes, ANanValueShowsEvenWhereItsWeightUnderflows) {
   for (const int64_t n : kQueryCounts) {
     for (const int64_t key : {0, 70, 2100}) {
