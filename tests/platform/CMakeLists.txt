@@ -15,8 +15,11 @@ target_compile_options(compatibility_test PRIVATE -pedantic-errors)
 target_link_libraries(compatibility_test PRIVATE softlane::softlane m)
 add_test(NAME compatibility_test COMMAND compatibility_test)
 
-# A sanitizer brings its own malloc, threads and symbols.
-if(NOT SOFTLANE_SANITIZE)
+if(SOFTLANE_SANITIZE)
+  # Only the C++ driver links the C++ half of a sanitizer's runtime.
+  set_target_properties(compatibility_test PROPERTIES LINKER_LANGUAGE CXX)
+else()
+  # Not with a sanitizer, which brings its own malloc, threads and symbols.
   add_operations_test(allocation_test)
   add_operations_test(soak 2)
 
