@@ -33,11 +33,11 @@ class Loop:
 
     @property
     def sums(self) -> int:
-        """Registers that only FMAs write, and that so carry a sum from one turn to the next."""
+        """Registers that only FMAs and moves write, and so carry a sum from turn to turn."""
         written = " ".join(
             line.split("[")[0] if line.startswith("ld") else line.split(",")[0]
             for line in self.body
-            if line not in self.fmas and not line.startswith("st")
+            if line not in self.fmas and not line.startswith(("st", "mov v"))
         )
         others = set(re.findall(r"\b[vqds](\d+)", written))
         return len({line.split()[1][1:].split(".")[0] for line in self.fmas} - others)
@@ -54,7 +54,10 @@ class Loop:
     @property
     def is_full_tile(self) -> bool:
         other_math = re.compile(r"f(?!ml[as]|mov)|shll|[su]xtl|scvtf|trn|zip")
-        return self.sums >= FULL_TILE and not any(map(other_math.match, self.body))
+        # GCC sometimes rotates a sum through the operands' registers, which hides it.
+        return self.sums >= FULL_TILE - 4 * (len(self.fmas) >= 4 * FULL_TILE) and not any(
+            map(other_math.match, self.body)
+        )
 
 
 def innermost_loops(function: Function) -> Iterator[Loop]:
@@ -62,13 +65,19 @@ def innermost_loops(function: Function) -> Iterator[Loop]:
     for instruction in function.instructions:
         branch = BRANCH.match(instruction.text)
         if not branch:
-            body.append((instruction.address, instruction.text.split("//")[0].strip()))
+            body.append((instruction.address, re.split("//| <", instruction.text)[0].strip()))
             continue
         target = int(branch[1], 16)
         if body and body[0][0] <= target < instruction.address:
             lines = [text for address, text in body if address >= target]
             yield Loop(function.name, (*lines, instruction.text[: branch.start(1)] + "again"))
         body = []
+
+
+def main_loops(function: Function) -> list[Loop]:
+    """Beside tiles that take four steps a turn, the shorter loops are tails and edges."""
+    loops = list(innermost_loops(function))
+    return [loop for loop in loops if len(loop.fmas) >= 4 * FULL_TILE] or loops
 
 
 def fmas_per_cycle(mca: str, core: str, loops: list[Loop]) -> list[float]:
@@ -115,7 +124,7 @@ def main() -> None:
         loop
         for file in sorted(options.build.glob("CMakeFiles/softlane_neon.dir/**/*.o"))
         for function in disassemble("aarch64-linux-gnu-objdump", file)
-        for loop in innermost_loops(function)
+        for loop in main_loops(function)
         if loop.is_full_tile or (options.all and len(loop.fmas) >= 8)
     ]
     if not any(loop.is_full_tile for loop in loops):

@@ -46,11 +46,9 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row) {
     tile.for_each([&](Vec sum, int r, int vector) SOFTLANE_LAMBDA { store(sum, c(r, vector)); });
 }
 
-constexpr int tile_rows(int vectors) { return std::min(8, kRegisters * 3 / 4 / vectors); }
-
 template <bool values, int vectors>
 HWY_NOINLINE void multiply_panel(const PanelProduct product, Prefetcher& prefetcher) {
-  constexpr int kRows = tile_rows(vectors);
+  constexpr int kRows = tile_rows(vectors, !values);
   int64_t row = 0;
   for (; row + kRows <= product.rows; row += kRows) {
     prefetcher.step();

@@ -23,7 +23,7 @@ struct RowsProduct {
   const float* rescale;
 };
 
-inline constexpr int kMaxTileRows = 6;
+inline constexpr int kMaxTileRows = kMultipliesByLane ? tile_rows(4) : 6;
 inline constexpr int kStepsPerPrefetch = 8;
 constexpr int tile_vectors(int rows) { return std::min(4, kRegisters * 3 / 4 / rows); }
 
@@ -35,17 +35,27 @@ HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
   };
   Tile<rows, vectors> tile;
   tile.clear();
+  const auto b_row = [&](int64_t i) {
+    return reinterpret_cast<const T*>(product.b[i]) + product.b_first + column * product.b_step;
+  };
   const auto add_step = [&](int64_t i) SOFTLANE_LAMBDA {
-    tile.add_outer_product(
-        product.a + i, kBlockKeys,
-        reinterpret_cast<const T*>(product.b[i]) + product.b_first + column * product.b_step,
-        product.b_step);
+    tile.add_outer_product(product.a + i, kBlockKeys, b_row(i), product.b_step);
   };
   int64_t i = 0;
   for (; i + kStepsPerPrefetch <= product.depth; i += kStepsPerPrefetch) {
     prefetcher.step();
+    if constexpr (kMultipliesByLane) {
+#pragma GCC unroll 1
+      for (int64_t first = i; first < i + kStepsPerPrefetch; first += 4) {
+        tile.add_four_steps(product.a + first, kBlockKeys,
+                            [&](int step, int vector) SOFTLANE_LAMBDA {
+                              return load(b_row(first + step) + vector * product.b_step);
+                            });
+      }
+    } else {
 #pragma GCC unroll 4
-    for (int step = 0; step < kStepsPerPrefetch; ++step) add_step(i + step);
+      for (int step = 0; step < kStepsPerPrefetch; ++step) add_step(i + step);
+    }
   }
 #pragma GCC unroll 1
   for (; i < product.depth; ++i) add_step(i);
@@ -79,9 +89,9 @@ HWY_NOINLINE void multiply_rows(const RowsProduct product, Prefetcher& prefetche
 inline void multiply(RowsProduct product, int rows, DType dtype, Prefetcher& prefetcher) {
   using Function = void (*)(RowsProduct, Prefetcher&);
   const Function* by_rows = with_storage_type(dtype, []<class T>(T) -> const Function* {
-    static constexpr Function kTable[kMaxTileRows] = {multiply_rows<T, 1>, multiply_rows<T, 2>,
-                                                      multiply_rows<T, 3>, multiply_rows<T, 4>,
-                                                      multiply_rows<T, 5>, multiply_rows<T, 6>};
+    static constexpr Function kTable[] = {multiply_rows<T, 1>, multiply_rows<T, 2>,
+                                          multiply_rows<T, 3>, multiply_rows<T, 4>,
+                                          multiply_rows<T, 5>, multiply_rows<T, kMaxTileRows>};
     return kTable;
   });
   for (int64_t groups = ceil_div(rows, kMaxTileRows); groups > 0; --groups) {

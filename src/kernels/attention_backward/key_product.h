@@ -41,7 +41,7 @@ HWY_INLINE void add_key_tile(const KeyProduct& product, int key, int64_t column)
 
 template <int vectors>
 HWY_NOINLINE void add_key_columns(const KeyProduct product, int64_t column) {
-  constexpr int kKeys = std::min(8, kRegisters * 3 / 4 / vectors);
+  constexpr int kKeys = tile_rows(vectors);
   int key = product.keys.begin;
   for (; key + kKeys <= product.keys.end; key += kKeys) {
     add_key_tile<kKeys, vectors>(product, key, column);

@@ -8,7 +8,7 @@ SOFTLANE_BEGIN_ISA
 
 // The vectors in one step of padded_width.
 inline constexpr int kWidthVectors = 16 / kLanes;
-inline constexpr int kLinearRows = kLanes == 16 ? 8 : kLanes == 8 || kRegisters == 32 ? 6 : 2;
+inline constexpr int kLinearRows = kLanes == 16 ? 8 : kLanes == 8 ? 6 : kMultipliesByLane ? 4 : 2;
 
 // Calls run(tile, row, column) along one band of `height` rows, with a cleared tile of that height.
 template <int rows = kLinearRows, class Run>

@@ -11,7 +11,10 @@ SOFTLANE_BEGIN_ISA
 
 inline constexpr int kPanelVectors = kPanelColumns / kLanes;
 // The largest tile. Its sums fill three quarters of the registers, or half where there is no FMA.
-inline constexpr int kTileRows = kLanes == 16 ? 12 : kLanes == 8 || kRegisters == 32 ? 6 : 2;
+inline constexpr int kTileRows = kLanes == 16        ? 12
+                                 : kLanes == 8       ? 6
+                                 : kMultipliesByLane ? tile_rows(4)
+                                                     : 2;
 inline constexpr int kTilePanels = kLanes == 16 ? 2 : 1;
 // Up to here b is read only once, so memory sets the pace.
 inline constexpr int kStreamRows = std::min(kTileRows, 6);
@@ -56,9 +59,23 @@ void multiply_tile(const TileArgs& args) {
 
   const T* b = static_cast<const T*>(args.b);
   const std::byte* ahead = args.ahead;
+  const int64_t ahead_step = args.ahead_step;
+  const float* a = args.a;
+  const float* const end = a + args.depth;
+#pragma GCC unroll 1
+  for (; kMultipliesByLane && end - a >= 4; a += 4, b += 4 * kPanelColumns) {
+    SOFTLANE_UNROLLED
+    for (int step = 0; step < 4; ++step, ahead += ahead_step) {
+      SOFTLANE_UNROLLED
+      for (int p = 0; p < panels; ++p) __builtin_prefetch(ahead + p * panel_stride * sizeof(T));
+    }
+    tile.add_four_steps(a, kCopyRowStride, [&](int step, int v) SOFTLANE_LAMBDA {
+      return load(b + step * kPanelColumns + place(v, panel_stride));
+    });
+  }
   // Unrolled by hand, GCC would mix the steps and spill sums.
 #pragma GCC unroll 4
-  for (const float *a = args.a, *end = a + args.depth; a != end; ++a) {
+  for (; a != end; ++a) {
     SOFTLANE_UNROLLED
     for (int p = 0; p < panels; ++p) __builtin_prefetch(ahead + p * panel_stride * sizeof(T));
     Vec loaded[kVectors];
@@ -66,7 +83,7 @@ void multiply_tile(const TileArgs& args) {
     for (int v = 0; v < kVectors; ++v) loaded[v] = load(b + place(v, panel_stride));
     tile.add_outer_product(a, kCopyRowStride, loaded);
     b += kPanelColumns;
-    ahead += args.ahead_step;
+    ahead += ahead_step;
   }
 
   const float* const from = args.from;
