@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/error.h"
+#include "common/remembered.h"
 #include "dispatch/cpu.h"
 
 namespace softlane::detail {
@@ -38,7 +39,7 @@ constexpr std::array kCompiledIsas{
             "' is not available on this CPU; choose from ", choices, "reference");
 }
 
-Isa choose_default() {
+int64_t choose_default() {
   const char* forced = std::getenv("SOFTLANE_ISA");
   if (forced != nullptr && *forced != '\0') return isa_from_name("SOFTLANE_ISA", forced);
   if (available_isas().empty()) fail_unavailable("isa", softlane_isa_name(kCompiledIsas.back()));
@@ -48,15 +49,17 @@ Isa choose_default() {
 }  // namespace
 
 std::span<const Isa> available_isas() {
-  static std::array<Isa, kCompiledIsas.size()> isas;
-  static const auto end = std::ranges::copy_if(kCompiledIsas, isas.begin(), cpu_runs).out;
-  return {isas.begin(), end};
+  // A CPU that runs one ISA of the list runs all after it.
+  static constinit Remembered too_new;
+  return std::span(kCompiledIsas).subspan(too_new.get([]() -> int64_t {
+    return std::ranges::find_if(kCompiledIsas, cpu_runs) - kCompiledIsas.begin();
+  }));
 }
 
 Isa resolve_isa(Isa requested) {
   if (requested == SOFTLANE_ISA_DEFAULT) {
-    static const Isa chosen = choose_default();
-    return chosen;
+    static constinit Remembered chosen;
+    return static_cast<Isa>(chosen.get(choose_default));
   }
   if (requested != SOFTLANE_ISA_REFERENCE && std::ranges::count(available_isas(), requested) == 0) {
     fail_unavailable("isa", softlane_isa_name(requested));

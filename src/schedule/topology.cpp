@@ -4,35 +4,19 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 
 #include "common/error.h"
+#include "common/remembered.h"
 #include "schedule/cores.h"
 #include "schedule/cpu_quota.h"
 #include "schedule/system_file.h"
 
 namespace softlane::detail {
 namespace {
-
-// Threads that race here all compute, and the first answer stands. A local static would take a
-// lock, which a child forked at that moment could never get.
-class Remembered {
- public:
-  int64_t get(int64_t (*compute)()) {
-    if (int64_t unknown = kUnknown; value_ == kUnknown) {
-      value_.compare_exchange_strong(unknown, compute());
-    }
-    return value_;
-  }
-
- private:
-  static constexpr int64_t kUnknown = -1;
-  std::atomic<int64_t> value_{kUnknown};
-};
 
 int64_t parse_thread_variable() {
   const char* variable = std::getenv("SOFTLANE_NUM_THREADS");
