@@ -143,8 +143,12 @@ class Call {
       const Sequence sequence = forward_.sequence(index);
       const int64_t rows = sequence.queries * group;
       for (int64_t first = 0; first < rows; first += task_rows) {
-        visit({sequence, head % forward_.kv_heads, head % forward_.kv_heads * group, group, first,
-               static_cast<int>(std::min(task_rows, rows - first))});
+        visit({.sequence = sequence,
+               .kv_head = head % forward_.kv_heads,
+               .first_head = head % forward_.kv_heads * group,
+               .heads = group,
+               .first_row = first,
+               .rows = static_cast<int>(std::min(task_rows, rows - first))});
       }
     }
   }
