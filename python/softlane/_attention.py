@@ -79,7 +79,7 @@ def attention(
     """
     options = {"mask": mask, "causal": causal, "scale": scale, "mask_true_hides": mask_true_hides}
     # Most calls set none of the rest, and a dict of them all would add a third to a tiny call.
-    if not (key_lengths is window is softcap is alibi is sinks is query_offsets is None):
+    if not (window is None and key_lengths is softcap is alibi is sinks is query_offsets is None):
         options.update(key_lengths=key_lengths, window=window, query_offsets=query_offsets)
         options.update(softcap=softcap, alibi=alibi, sinks=sinks)
     if not (block_mask is block_size is global_tokens is None):

@@ -4,6 +4,7 @@ import os
 
 import torch
 from torch import get_num_threads as get_num_threads
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 
 def _check(name: str, tensor: torch.Tensor) -> None:
@@ -22,7 +23,7 @@ def to_read(name: str, tensor: torch.Tensor) -> object:
     """Return a DLPack capsule of an input."""
     _check(name, tensor)
     # DLPack cannot say that a view stands for its memory's negation.
-    return torch.to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
+    return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
 
 
 def to_write(name: str, tensor: torch.Tensor) -> object:
@@ -32,7 +33,7 @@ def to_write(name: str, tensor: torch.Tensor) -> object:
         raise TypeError(f"{name}: is a negated view; pass a plain tensor")
     # Autograd then notices if it had saved the old values.
     torch.autograd.graph.increment_version(tensor)
-    return torch.to_dlpack(tensor)
+    return to_dlpack(tensor)
 
 
 def empty(shape: list[int], dtype: str) -> torch.Tensor:

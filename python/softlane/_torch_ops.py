@@ -76,13 +76,13 @@ def attention(*arguments: Any) -> Tensor:
     """Return the output of softlane::attention, which takes the same arguments."""
     # The dispatcher costs as much as a whole decoding step's attention over a short context.
     watched = _is_watched(arguments[:5])
-    out: Tensor = _operator(*arguments)[0] if watched else _forward(*arguments, False)
+    out: Tensor = _operator(*arguments)[0] if watched else _forward(*arguments, return_lse=False)
     return out
 
 
 def _is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
     """Tell whether autograd, a compiler, a tracer, a mode or a subclass needs to see the call."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
         return True
@@ -92,7 +92,7 @@ def _is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
             continue
         if type(tensor) is not Tensor or (recording and tensor.requires_grad):
             return True
-    return torch.autograd._profiler_enabled()
+    return torch._C._autograd._profiler_enabled()
 
 
 def _new_output(q: Tensor, v: Tensor, token_major: bool) -> Tensor:
@@ -112,6 +112,7 @@ def _forward(
     scale: float | None,
     softcap: float | None,
     token_major: bool,
+    *,
     return_lse: bool = True,
 ) -> Any:
     return softlane.attention(
