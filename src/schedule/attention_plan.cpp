@@ -84,7 +84,7 @@ class Planner {
       const double rounds = static_cast<double>(ceil_div(tasks_of(rows) * pieces, workers_));
       // Each task reads the keys anew, and uneven tasks leave workers idle for part of the last.
       const double idle = rows == rows_ ? 0 : 0.5;
-      return (rounds + idle) * static_cast<double>(rows + lanes_ / 2);
+      return (rounds + idle) * (static_cast<double>(rows) + lanes_ / 2.0);
     };
     int64_t best = largest;
     for (int64_t rows = largest; tasks_of(rows) * pieces < kTasksPerWorker * workers_;) {
