@@ -164,6 +164,7 @@ def kernels(files: Iterable[Path]) -> str:
             ]
             for entry in run["benchmarks"]
         ]
-        parts.append(f"`{file.stem}`, {run['context']['cpu']}, {run['context']['date'][:10]}:")
-        parts.append(table(["entry", "ms", "figure", "target"], rows))
+        title = f"{file.stem}, {run['context']['cpu']}, {run['context']['date'][:10]}"
+        body = table(["entry", "ms", "figure", "target"], rows)
+        parts.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
     return "\n\n".join(parts)
