@@ -52,10 +52,13 @@ class Prefetcher {
   HWY_INLINE void step() {
     for (credit_ += rate_; credit_ >= kOnePiece; credit_ -= kOnePiece) {
       Run& run = *next_;
-      SOFTLANE_UNROLLED
-      for (int line = 0; line < kPieceBytes; line += kCacheLine) {
-        fetch(run.a + offset_ + line);
-        fetch(run.b + offset_ + line);
+      if (run.bytes >= kLongRun) {
+        const int64_t first = offset_ / 2;
+        const int64_t second = first + run.bytes / 2;
+        fetch(run, {first, second, first + kCacheLine, second + kCacheLine});
+      } else {
+        fetch(run,
+              {offset_, offset_ + kCacheLine, offset_ + 2 * kCacheLine, offset_ + 3 * kCacheLine});
       }
       offset_ += kPieceBytes;
       if (HWY_LIKELY(offset_ < run.bytes)) continue;
@@ -69,6 +72,9 @@ class Prefetcher {
  private:
   static constexpr int kPieceBytes = 4 * kCacheLine;
   static constexpr int kOnePiece = 256;
+  // From this many bytes on, a run's halves are fetched side by side. More streams draw more
+  // bandwidth, but short ones end before the hardware has picked them up.
+  static constexpr int kLongRun = 32 << 10;
 
   // Addresses are numbers here, as they may run past a tensor's end. A prefetch cannot fault.
   struct Run {
@@ -80,8 +86,12 @@ class Prefetcher {
     int64_t rows;
   };
 
-  static HWY_INLINE void fetch(uintptr_t address) {
-    __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
+  static HWY_INLINE void fetch(const Run& run, const int64_t (&offsets)[4]) {
+    SOFTLANE_UNROLLED
+    for (const int64_t offset : offsets) {
+      __builtin_prefetch(std::bit_cast<const void*>(run.a + offset), 0, 2);
+      __builtin_prefetch(std::bit_cast<const void*>(run.b + offset), 0, 2);
+    }
   }
 
   Run runs_[16];
