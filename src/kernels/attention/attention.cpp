@@ -39,14 +39,16 @@ class Attention {
   }
 
   void run() {
-    const int64_t first = sight_.next_block(0, sight_.end()) / kSegmentKeys;
-    const bool folded = sight_.end() > (first + 1) * kSegmentKeys;
+    const int64_t end = sight_.end();
+    int64_t block = sight_.next_block(0, end);
+    const int64_t first = block / kSegmentKeys;
+    const bool folded = end > (first + 1) * kSegmentKeys;
     if (!folded) attend_segment(first);
-    for (int64_t segment = first; folded && segment * kSegmentKeys < sight_.end();) {
+    while (folded && block < end) {
+      const int64_t segment = block / kSegmentKeys;
       export_segment(segment, scratch_.segment);
       fold(scratch_.segment, scratch_.total, task_.rows, segment == first);
-      const int64_t block = sight_.next_block((segment + 1) * kSegmentKeys, sight_.end());
-      segment = block < sight_.end() ? block / kSegmentKeys : kUnbounded / kSegmentKeys;
+      block = sight_.next_block((segment + 1) * kSegmentKeys, end);
     }
     for (Panel& panel : panels()) {
       Normaliser normaliser;

@@ -17,7 +17,6 @@ class Prefetcher {
     int64_t step;
     int64_t row_bytes;
 
-    Stream() = default;
     Stream(const Tensor& tensor, const std::byte* row, int64_t adjacent_heads = 1)
         : first(row),
           step(tensor.strides[2] * element_size(tensor.dtype)),
