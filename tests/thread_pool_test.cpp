@@ -137,6 +137,9 @@ TEST(ThreadPool, WorksAfterAForkWhileAnotherThreadIsCalling) {
   GTEST_SKIP() << "ThreadSanitizer and qemu-user cannot start threads after such a fork";
 #endif
   EXPECT_TRUE(passes_in_child([] {
+    // Under AddressSanitizer a thread allocates while it starts, and a fork would copy that
+    // allocator's lock as held. So the helpers are running before the first fork.
+    ASSERT_TRUE(runs_side_by_side(3));
     std::atomic<int> calls{0};
     const std::jthread caller([&](const std::stop_token& stop) {
       for (; !stop.stop_requested(); ++calls) run(3, [](size_t) {});
