@@ -11,10 +11,6 @@
 #include "schedule/execution.h"
 #include "softlane/base.h"
 
-#if defined(SOFTLANE_HAS_HWLOC)
-#include <hwloc.h>
-#endif
-
 namespace softlane::test {
 namespace {
 
@@ -101,10 +97,10 @@ TEST(Cores, SysfsCountsSiblingsOnce) {
   EXPECT_EQ(cores_by_sysfs({3, 5}, machine.root()), 2);
 }
 
-TEST(CacheSizes, ACacheThatCoresShareIsDivided) {
+TEST(L2Cache, ACacheThatCoresShareIsDivided) {
   const Machine machine;
   const std::string cpu = "/sys/devices/system/cpu/cpu0/";
-  EXPECT_EQ(cache_size_by_sysfs(1, machine.root().c_str()), 0);
+  EXPECT_EQ(l2_cache_bytes_by_sysfs(machine.root().c_str()), 0);
   machine.write(cpu + "topology/thread_siblings", "00000001,00000001");
   const auto add = [&](const char* index, auto level, auto type, auto size, auto cpus) {
     const std::string folder = cpu + "cache/index" + index;
@@ -113,46 +109,27 @@ TEST(CacheSizes, ACacheThatCoresShareIsDivided) {
     machine.write(folder + "/size", size);
     machine.write(folder + "/shared_cpu_map", cpus);
   };
-  add("0", "1", "Instruction", "64K", "00000001,00000001");
-  add("1", "1", "Data", "48K", "00000001,00000001");
+  add("0", "1", "Data", "48K", "00000001,00000001");
+  add("1", "2", "Instruction", "64K", "00000001,00000001");
   add("2", "2", "Unified", "4096K", "0000000f,0000000f");
-  EXPECT_EQ(cache_size_by_sysfs(1, machine.root().c_str()), 48 << 10);
-  EXPECT_EQ(cache_size_by_sysfs(2, machine.root().c_str()), 1024 << 10);
+  EXPECT_EQ(l2_cache_bytes_by_sysfs(machine.root().c_str()), 1024 << 10);
 }
 
 #if defined(SOFTLANE_HAS_HWLOC)
 TEST(Cores, HwlocCountsSiblingsOnce) {
-  EXPECT_EQ(cores_by_hwloc(allowed_cpus()), cores_by_sysfs(allowed_cpus()));
   EXPECT_TRUE(passes_in_child([] {
     setenv("HWLOC_SYNTHETIC", "package:2 core:2 pu:2", 1);
     EXPECT_EQ(cores_by_hwloc({0, 1, 2, 3, 4, 5, 6, 7}), 4);
     EXPECT_EQ(cores_by_hwloc({0, 1, 7}), 2);
   }));
 }
-
-TEST(CacheSizes, AreWhatHwlocReports) {
-  hwloc_topology_t topology = nullptr;
-  ASSERT_EQ(hwloc_topology_init(&topology), 0);
-  ASSERT_EQ(hwloc_topology_load(topology), 0);
-  const auto share = [&](hwloc_obj_type_t type) -> int64_t {
-    const hwloc_obj* cache = hwloc_get_obj_by_type(topology, type, 0);
-    if (cache == nullptr) return 0;
-    return cache->attr->cache.size /
-           hwloc_get_nbobjs_inside_cpuset_by_type(topology, cache->cpuset, HWLOC_OBJ_CORE);
-  };
-  const CacheSizes expected{share(HWLOC_OBJ_L1CACHE), share(HWLOC_OBJ_L2CACHE)};
-  hwloc_topology_destroy(topology);
-  if (expected.l1 == 0 || expected.l2 == 0) GTEST_SKIP() << "hwloc finds no caches here";
-  EXPECT_EQ(cache_sizes().l1, expected.l1);
-  EXPECT_EQ(cache_sizes().l2, expected.l2);
-}
 #endif
 
 TEST(DefaultThreads, AreTheCoresThatTheMaskAndQuotaAllow) {
   EXPECT_TRUE(passes_in_child([] {
     setenv("SOFTLANE_NUM_THREADS", "", 1);
-    EXPECT_EQ(default_threads(),
-              std::min<int64_t>(cores_by_sysfs(allowed_cpus()), cpu_quota().value_or(1024)));
+    const int cores = cores_by_hwloc(allowed_cpus()).value_or(cores_by_sysfs(allowed_cpus()));
+    EXPECT_EQ(default_threads(), std::min<int64_t>(cores, cpu_quota().value_or(1024)));
   }));
   EXPECT_TRUE(passes_in_child([] {
     unsetenv("SOFTLANE_NUM_THREADS");

@@ -48,7 +48,7 @@ struct Plan {
     // A task's five copies of its rows stay in L2 beside the keys and sums that stream through it.
     const int64_t chunk_bytes =
         int64_t{sizeof(float)} * kChunkRows * (3 * forward.dim + 2 * forward.value_dim + 1);
-    const int64_t fitting = std::clamp<int64_t>(cache_sizes().l2 / 2 / chunk_bytes, 1, kMaxChunks);
+    const int64_t fitting = std::clamp<int64_t>(l2_cache_bytes() / 2 / chunk_bytes, 1, kMaxChunks);
     task_rows = static_cast<int>(std::min(fitting, chunks) * kChunkRows);
   }
 };

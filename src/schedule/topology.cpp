@@ -52,13 +52,14 @@ int64_t cpus_in(std::string_view mask) {
 
 // hwloc allocates, and a call that brings its own threads and workspace must not. So this reads the
 // files that hwloc would.
-int64_t cache_size(int level, int64_t usual) {
-  int64_t size = cache_size_by_sysfs(level);
+int64_t find_l2_cache_bytes() {
+  constexpr int64_t kUsual = 512 << 10;
+  int64_t size = l2_cache_bytes_by_sysfs();
 #if defined(_SC_LEVEL2_CACHE_SIZE)
-  if (size <= 0) size = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  if (size <= 0) size = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
   // Virtual machines report all sorts of things.
-  return size > 0 ? std::clamp(size, usual / 4, usual * 8) : usual;
+  return size > 0 ? std::clamp(size, kUsual / 4, kUsual * 8) : kUsual;
 }
 
 }  // namespace
@@ -74,14 +75,12 @@ int default_threads() {
   return chosen != 0 ? chosen : static_cast<int>(cores.get(count_usable_cores));
 }
 
-CacheSizes cache_sizes() {
-  static constinit Remembered l1;
-  static constinit Remembered l2;
-  return {l1.get([] { return cache_size(1, 32 << 10); }),
-          l2.get([] { return cache_size(2, 512 << 10); })};
+int64_t l2_cache_bytes() {
+  static constinit Remembered bytes;
+  return bytes.get(find_l2_cache_bytes);
 }
 
-int64_t cache_size_by_sysfs(int level, const char* root) {
+int64_t l2_cache_bytes_by_sysfs(const char* root) {
   std::array<char, 512> path{};
   std::array<char, 2560> text{};  // enough for a mask of 8192 CPUs
   const auto read_file = [&](const char* format, auto... parts) {
@@ -94,9 +93,9 @@ int64_t cache_size_by_sysfs(int level, const char* root) {
     const auto field = [&](const char* name) {
       return read_file("%s/sys/devices/system/cpu/cpu0/cache/index%d/%s", index, name);
     };
-    const int64_t its_level = leading_number(field("level"));
-    if (its_level == 0) return 0;
-    if (its_level != level || field("type").starts_with("Instruction")) continue;
+    const int64_t level = leading_number(field("level"));
+    if (level == 0) return 0;
+    if (level != 2 || field("type").starts_with("Instruction")) continue;
     const int64_t cores = std::max<int64_t>(cpus_in(field("shared_cpu_map")) / cpus_per_core, 1);
     return leading_number(field("size")) * 1024 / cores;  // written as "512K"
   }

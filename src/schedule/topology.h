@@ -12,15 +12,10 @@ int threads_from_environment();
 // That, else the physical cores that the affinity mask and the CPU quota allow.
 int default_threads();
 
-// One core's share, in bytes.
-struct CacheSizes {
-  int64_t l1;
-  int64_t l2;
-};
-// Never allocates.
-CacheSizes cache_sizes();
+// One core's share, in bytes. Never allocates.
+int64_t l2_cache_bytes();
 
-// One core's share of the first CPU's data cache, or 0 if unknown. `root` holds sys/.
-int64_t cache_size_by_sysfs(int level, const char* root = "");
+// The same for the first CPU, or 0 if unknown. `root` holds sys/.
+int64_t l2_cache_bytes_by_sysfs(const char* root = "");
 
 }  // namespace softlane::detail

@@ -120,10 +120,10 @@ TEST_P(Allocation, EachOneMayFail) {
   }));
 }
 
-TEST(FirstUse, CacheSizesAndTheChoiceOfIsaAllocateNothing) {
+TEST(FirstUse, TheCacheSizeAndTheChoiceOfIsaAllocateNothing) {
   EXPECT_TRUE(passes_in_child([] {
     Isa isa = SOFTLANE_ISA_DEFAULT;
-    EXPECT_EQ(allocations_in([] { EXPECT_GT(detail::cache_sizes().l2, 0); }), 0);
+    EXPECT_EQ(allocations_in([] { EXPECT_GT(detail::l2_cache_bytes(), 0); }), 0);
     EXPECT_EQ(allocations_in([&] { EXPECT_EQ(softlane_default_isa(&isa), SOFTLANE_OK); }), 0);
   }));
 }
