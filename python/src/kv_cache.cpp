@@ -19,7 +19,7 @@ std::unique_ptr<KVCache> create(nb::handle kv_heads, nb::handle head_dim, nb::ha
 }
 
 std::unique_ptr<KVCache> fork(KVCache& cache) {
-  const auto lock = acquire<WriteLock>(cache.mutex);
+  const auto lock = acquire<ReadLock>(cache.mutex);
   softlane_kv_cache* forked = nullptr;
   check(softlane_kv_cache_fork(cache.object.get(), &forked));
   return guard(forked);
