@@ -58,8 +58,8 @@ void add_entries() {
   });
   add_rate("linear_attention/decode_16_tokens", [](Isa isa) {
     const Case shape{12, 1, 64};
-    const Call step =
-        shape.prepare(isa, std::make_shared<LinearState>(softlane_linear_state_args{0, 1, 12, 64}));
+    const Call step = shape.prepare(isa, std::make_shared<LinearState>(softlane_linear_state_args{
+                                             .kv_heads = 12, .head_dim = 64}));
     // A whole chunk, or the best time would be that of its cheapest token.
     const Call chunk = [=] {
       for (int token = 0; token < 16; ++token) step();

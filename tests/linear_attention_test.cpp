@@ -111,15 +111,16 @@ TEST_P(LinearAttention, TakesTheCallersFeaturesWithOrWithoutTheDivision) {
   };
   const Inputs in{integers(2), integers(3), integers(5)};
   for (const int flags : {0, 1, 2, 3}) {
-    const Args args{
-        .causal = flags % 2, .feature_map = SOFTLANE_FEATURES_IDENTITY, .unnormalized = flags / 2};
+    const Args args{.causal = flags % 2,
+                    .feature_map = SOFTLANE_FEATURE_MAP_IDENTITY,
+                    .unnormalized = flags / 2};
     EXPECT_TRUE(within(attend(in, args, context()), attend(in, args, kReference), 0.0)) << flags;
   }
   const Inputs one{Array::of({1, 2}, {1, 2}), Array::of({2, 2}, {3, 0, 0, 1}),
                    Array::of({2, 1}, {10, 100})};
-  const Args sum{.feature_map = SOFTLANE_FEATURES_IDENTITY, .unnormalized = 1};
+  const Args sum{.feature_map = SOFTLANE_FEATURE_MAP_IDENTITY, .unnormalized = 1};
   EXPECT_EQ(attend(one, sum, context()).at({0, 0}), 230);
-  EXPECT_EQ(attend(one, {.feature_map = SOFTLANE_FEATURES_IDENTITY}, context()).at({0, 0}), 46);
+  EXPECT_EQ(attend(one, {.feature_map = SOFTLANE_FEATURE_MAP_IDENTITY}, context()).at({0, 0}), 46);
 }
 
 TEST_P(LinearAttention, OneCallChunksAndDecodeGiveTheSameBits) {
@@ -128,7 +129,7 @@ TEST_P(LinearAttention, OneCallChunksAndDecodeGiveTheSameBits) {
   for (const Context& on : {context(), kReference}) {
     const Array whole = attend(in, {.causal = 1, .decay = decay}, on);
     for (const int64_t step : {1, 2, 3, 15, 16, 17, 53}) {
-      const LinearState state({.batch = 2, .kv_heads = 2, .head_dim = 13, .value_dim = 70});
+      const LinearState state({.kv_heads = 2, .head_dim = 13, .value_dim = 70, .batch = 2});
       for (int64_t first = 0; first < 53; first += step) {
         const int64_t end = std::min<int64_t>(first + step, 53);
         const Args args{.causal = 1, .decay = decay, .state = state.get()};
@@ -207,7 +208,7 @@ TEST_P(LinearAttention, NoKeysOrNoWeightGiveZeros) {
                           zeros));
     Inputs in = random_inputs({.n = 3}, 8);
     in.q = zeros;
-    const Args args{.causal = causal, .feature_map = SOFTLANE_FEATURES_IDENTITY};
+    const Args args{.causal = causal, .feature_map = SOFTLANE_FEATURE_MAP_IDENTITY};
     EXPECT_TRUE(within(attend(in, args, context()), zeros, 0.0));
     EXPECT_TRUE(same_bits(
         attend(random_inputs({.n = 3, .dim = 0, .value_dim = 8}, 8), args, context()), zeros));
@@ -252,7 +253,7 @@ TEST(LinearAttentionInput, IsRefusedByNameAndTheStateStaysAsItWas) {
       refused("decay", in, {.causal = 1, .decay = Array::of({}, {0.5}), .state = state.get()}));
   EXPECT_TRUE(
       refused("feature_map", in,
-              {.causal = 1, .feature_map = SOFTLANE_FEATURES_IDENTITY, .state = state.get()}));
+              {.causal = 1, .feature_map = SOFTLANE_FEATURE_MAP_IDENTITY, .state = state.get()}));
   EXPECT_TRUE(refuses("state", [&] { attend(in, next, kReference); }));
   EXPECT_TRUE(
       refuses("out", [&] { linear_attention({.q = in.q, .k = in.k, .v = in.v, .out = in.v}); }));

@@ -51,7 +51,7 @@ void own_features(Trial& t) {
                     .v = t.uniform(shape, -4, 4, SOFTLANE_F32),
                     .out = out,
                     .causal = 1,
-                    .feature_map = SOFTLANE_FEATURES_IDENTITY,
+                    .feature_map = SOFTLANE_FEATURE_MAP_IDENTITY,
                     .unnormalized = 1},
                    t.context());
   t.allow(out, [](int64_t) { return 0.0; });

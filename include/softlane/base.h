@@ -120,9 +120,9 @@ typedef void (*softlane_parallel_for)(void* pool, softlane_task task, void* task
  * With `parallel_for` (or threads = 1) and `workspace`, a call starts no thread and allocates
  * nothing.
  *
- * Each call has a `_workspace_size` query with the same arguments. Its answer depends on shapes,
- * types, options, `isa` and `threads`, never on the tensors' addresses or contents, so their
- * `data` may still be NULL. */
+ * Each call that uses a workspace has a `_workspace_size` query with the same arguments. Its answer
+ * depends on shapes, types, options, `isa` and `threads`, never on the tensors' addresses or
+ * contents, so their `data` may still be NULL. */
 typedef struct softlane_context {
   size_t struct_size;
   softlane_isa isa;

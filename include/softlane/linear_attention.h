@@ -2,12 +2,12 @@
 #ifndef SOFTLANE_LINEAR_ATTENTION_H
 #define SOFTLANE_LINEAR_ATTENTION_H
 
-#include "softlane/base.h"
+#include "softlane/attention.h"
 
 typedef int32_t softlane_feature_map;
 enum {
-  SOFTLANE_FEATURES_ELU = 0,     /* f(x) = elu(x) + 1 */
-  SOFTLANE_FEATURES_IDENTITY = 1 /* q and k already hold the caller's features */
+  SOFTLANE_FEATURE_MAP_ELU = 0,     /* f(x) = elu(x) + 1 */
+  SOFTLANE_FEATURE_MAP_IDENTITY = 1 /* q and k already hold the caller's features */
 };
 
 /* All that causal linear attention remembers of earlier tokens. Its size never changes. */
@@ -15,10 +15,10 @@ typedef struct softlane_linear_state softlane_linear_state;
 
 typedef struct softlane_linear_state_args {
   size_t struct_size;
-  int64_t batch; /* default: 1 */
   int64_t kv_heads;
   int64_t head_dim;
   int64_t value_dim; /* default: head_dim */
+  int64_t batch;     /* default: 1 */
 } softlane_linear_state_args;
 
 SOFTLANE_API softlane_status softlane_linear_state_create(const softlane_linear_state_args* args,
@@ -38,7 +38,7 @@ typedef struct softlane_linear_attention_args {
   softlane_tensor k;
   softlane_tensor v;
   softlane_tensor out;
-  int32_t causal; /* sums run over j <= i; the n queries are the last n of the m tokens */
+  softlane_causal causal; /* SOFTLANE_CAUSAL: sums run over j <= i. Top-left is refused */
   softlane_feature_map feature_map;
   int32_t unnormalized;  /* leave out the division */
   int32_t reserved;      /* must be 0 */

@@ -30,7 +30,7 @@ def plot_weights(
     weights: Array,
     tokens: Sequence[object] | None = None,
     *,
-    key_tokens: Sequence[object] | None = None,
+    query_tokens: Sequence[object] | None = None,
     mask: Array | None = None,
 ) -> Figure:
     """Draw one heatmap per head, and return the matplotlib figure.
@@ -39,8 +39,8 @@ def plot_weights(
 
     Args:
         weights: [..., heads, queries, keys] or [queries, keys], as `return_weights` gives them.
-        tokens: A label per query and key. With fewer queries than labels, they are the last ones.
-        key_tokens: The keys' own labels, for cross-attention.
+        tokens: A label per key. The queries take the last of them.
+        query_tokens: The queries' own labels, for cross-attention.
         mask: Boolean, False where a key is hidden; by default, where its weight is exactly 0.
     """
     try:
@@ -51,7 +51,7 @@ def plot_weights(
 
     panels, hidden, titles = _read_panels(weights, mask)
     queries, keys = panels.shape[1:]
-    query_labels, key_labels = _read_labels(tokens, key_tokens, queries, keys)
+    query_labels, key_labels = _read_labels(tokens, query_tokens, queries, keys)
     steps = math.ceil(queries / _MOST_CELLS), math.ceil(keys / _MOST_CELLS)
     cells = np.ma.masked_array(
         _pool(np.maximum, np.where(hidden, 0, panels), steps), _pool(np.logical_and, hidden, steps)
@@ -71,7 +71,7 @@ def plot_weights(
             shown, colours, vmin=0, vmax=top, extent=extent, aspect="auto", interpolation="none"
         )
         axes.set(title=title, xlim=(-0.5, keys - 0.5), ylim=(queries - 0.5, -0.5))
-        _label(axes.xaxis, key_labels, rotation=0 if tokens is None and key_tokens is None else 90)
+        _label(axes.xaxis, key_labels, rotation=0 if tokens is None else 90)
         _label(axes.yaxis, query_labels, rotation=0)
         if max(queries, keys) <= _MOST_NUMBERED:
             _write_numbers(axes, panel, top)
@@ -123,22 +123,19 @@ def _read_panels(
 
 
 def _read_labels(
-    tokens: Sequence[object] | None, key_tokens: Sequence[object] | None, queries: int, keys: int
+    tokens: Sequence[object] | None, query_tokens: Sequence[object] | None, queries: int, keys: int
 ) -> tuple[Sequence[object], Sequence[object]]:
-    for name, labels in ("tokens", tokens), ("key_tokens", key_tokens):
+    for name, labels, count, labelled in (
+        ("tokens", tokens, keys, "keys"),
+        ("query_tokens", query_tokens, queries, "queries"),
+    ):
         if isinstance(labels, str):
             raise TypeError(f"{name}: must be a list of labels, not one string; split it")
-    if key_tokens is not None and len(key_tokens) != keys:
-        raise ValueError(f"key_tokens: has {len(key_tokens)} labels, but there are {keys} keys")
-    if tokens is None:
-        return range(queries), range(keys) if key_tokens is None else key_tokens
-    if key_tokens is None and len(tokens) == keys >= queries:
-        return tokens[keys - queries :], tokens
-    if len(tokens) != queries:
-        raise ValueError(
-            f"tokens: has {len(tokens)} labels, but there are {queries} queries and {keys} keys"
-        )
-    return tokens, range(keys) if key_tokens is None else key_tokens
+        if labels is not None and len(labels) != count:
+            raise ValueError(f"{name}: has {len(labels)} labels, but there are {count} {labelled}")
+    if query_tokens is None:
+        query_tokens = range(queries) if tokens is None or queries > keys else tokens[-queries:]
+    return query_tokens, range(keys) if tokens is None else tokens
 
 
 def _pool(combine: np.ufunc, panels: NDArray[Any], steps: tuple[int, int]) -> NDArray[Any]:

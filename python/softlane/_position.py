@@ -13,7 +13,7 @@ def rope(
     x: Array,
     positions: Array | None = None,
     *,
-    offset: int | None = None,
+    offset: int = 0,
     rotary_dim: int | None = None,
     base: float | None = None,
     cos: Array | None = None,
@@ -55,12 +55,15 @@ def sinusoidal_positions(
     dim: int,
     *,
     offset: int = 0,
-    base: float = 10000.0,
+    base: float | None = None,
     dtype: DType = "float32",
     threads: int | None = None,
     isa: str | None = None,
 ) -> NDArray[Any]:
-    """Return the [tokens, dim] table of sin(a), cos(a) pairs, a = position * base^(-2i / dim)."""
+    """Return the [tokens, dim] table of sin(a), cos(a) pairs, a = position * base^(-2i / dim).
+
+    As in `rope`, `offset` is the first token's position, and `base` is 10000 by default.
+    """
     code = dtype_code(dtype)
     if not any(code == _core.DTYPES[name] for name in _core.DTYPES if "float" in name):
         raise TypeError(f"dtype: must be a float type, but is {dtype!r}")

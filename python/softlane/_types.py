@@ -36,7 +36,7 @@ class RopeOptions(TypedDict, total=False):
     """The keywords of `rope`, as a layer takes them."""
 
     positions: Array | None
-    offset: int | None
+    offset: int
     rotary_dim: int | None
     base: float | None
     cos: Array | None

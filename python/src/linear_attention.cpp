@@ -10,8 +10,8 @@ namespace {
 std::unique_ptr<LinearState> create_state(nb::handle kv_heads, nb::handle head_dim,
                                           nb::handle value_dim, nb::handle batch) {
   const softlane_linear_state_args args{
-      sizeof args, read_integer("batch", batch, 1), read_integer("kv_heads", kv_heads),
-      read_integer("head_dim", head_dim), read_size_or_none("value_dim", value_dim)};
+      sizeof args, read_integer("kv_heads", kv_heads), read_integer("head_dim", head_dim),
+      read_size_or_none("value_dim", value_dim), read_integer("batch", batch, 1)};
   softlane_linear_state* state = nullptr;
   check(softlane_linear_state_create(&args, &state));
   return guard(state);
@@ -31,8 +31,8 @@ int64_t state_length(LinearState& state) {
 
 softlane_feature_map read_feature_map(nb::handle value) {
   const std::string_view name = read_text("feature_map", value);
-  if (name == "elu") return SOFTLANE_FEATURES_ELU;
-  if (name == "identity") return SOFTLANE_FEATURES_IDENTITY;
+  if (name == "elu") return SOFTLANE_FEATURE_MAP_ELU;
+  if (name == "identity") return SOFTLANE_FEATURE_MAP_IDENTITY;
   fail_value("feature_map", must_be("'elu' or 'identity'", value));
 }
 
@@ -45,7 +45,7 @@ nb::object linear_attention(nb::handle q, nb::handle k, nb::handle v, nb::handle
   args.q = call.input("q", q, 2);
   args.k = call.input("k", k, 2);
   args.v = call.input("v", v, 2);
-  args.causal = read_flag("causal", causal) ? 1 : 0;
+  args.causal = read_flag("causal", causal) ? SOFTLANE_CAUSAL : SOFTLANE_NOT_CAUSAL;
   args.feature_map = read_feature_map(feature_map);
   args.unnormalized = read_flag("normalize", normalize) ? 0 : 1;
   args.decay = call.optional("decay", decay);

@@ -28,7 +28,7 @@ nb::object sinusoidal_positions(nb::handle tokens, nb::handle dim, nb::handle of
   Call call(nb::none(), threads, isa);
   softlane_sinusoidal_positions_args args{sizeof args};
   args.offset = read_integer("offset", offset);
-  args.base = read_positive_number("base", base);
+  if (!base.is_none()) args.base = read_positive_number("base", base);
   Sizes sizes(Shape{});
   sizes.then(read_integer("tokens", tokens, 0)).then(read_integer("dim", dim, 0));
   nb::object result = call.create(args.out, sizes.shape(), dtype);

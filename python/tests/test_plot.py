@@ -39,6 +39,11 @@ def test_one_panel_per_head_with_hidden_cells_apart(rng):
         assert (labels(axes.yaxis), labels(axes.xaxis)) == (["b", "c"], ["a", "b", "c"])
 
 
+def test_cross_attention_labels_each_side():
+    (axes,) = panels(softlane.plot_weights(np.ones((3, 2)), ["a", "b"], query_tokens=list("xyz")))
+    assert (labels(axes.yaxis), labels(axes.xaxis)) == (["x", "y", "z"], ["a", "b"])
+
+
 def test_a_mask_tells_a_zero_weight_and_a_nan_from_a_hidden_key():
     figure = softlane.plot_weights([[1, 0, 0, np.nan]], mask=[True, True, False, True])
     image = panels(figure)[0].images[0]
@@ -71,7 +76,7 @@ def test_pooling_keeps_a_lone_peak():
         (ValueError, "weights", np.ones((300, 1, 1))),
         (ValueError, "tokens", ["a"]),
         (TypeError, "tokens", "abc"),
-        (ValueError, "key_tokens", ["a"]),
+        (ValueError, "query_tokens", ["a"]),
         (ValueError, "mask", [True, False]),
     ],
 )

@@ -11,7 +11,6 @@
 #include "common/element.h"
 #include "reference/linear_attention.h"
 #include "schedule/linear_attention.h"
-#include "softlane/attention.h"
 
 struct softlane_linear_state {
   // All but the kernels' memory, which a fork has to copy by hand.
@@ -109,14 +108,14 @@ void check_state_shape(const softlane_linear_state& state, const LinearProblem& 
 }
 
 LinearProblem check_shapes(const Args& args, const Execution& execution) {
-  check_range("feature_map", args.feature_map, SOFTLANE_FEATURES_ELU, SOFTLANE_FEATURES_IDENTITY);
+  check_range("feature_map", args.feature_map, SOFTLANE_FEATURE_MAP_ELU,
+              SOFTLANE_FEATURE_MAP_IDENTITY);
+  check_range("causal", args.causal, SOFTLANE_NOT_CAUSAL, SOFTLANE_CAUSAL);
   check_range("reserved", args.reserved, 0, 0);
   LinearProblem problem = check_tensors(args, execution);
-  problem.causal = args.causal != 0;
-  problem.elu = args.feature_map == SOFTLANE_FEATURES_ELU;
+  problem.causal = args.causal == SOFTLANE_CAUSAL;
+  problem.elu = args.feature_map == SOFTLANE_FEATURE_MAP_ELU;
   problem.normalized = args.unnormalized == 0;
-  // SOFTLANE_CAUSAL_TOP_LEFT must not pass for the other alignment.
-  check_range("causal", args.causal, 0, 1);
   if (check_optional("decay", args.decay, float_types(execution))) {
     if (!problem.causal) fail("decay", "needs causal");
     problem.decay = broadcast_to("decay", args.decay, {problem.kv_heads()});
