@@ -2,6 +2,7 @@
 #include "api/attention.h"
 
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "reference/attention.h"
 #include "schedule/attention.h"
 
@@ -17,9 +18,9 @@ bool writes_nothing(const AttentionProblem& problem) {
 
 }  // namespace
 
-size_t attention_workspace_size(const AttentionProblem& problem, const Execution& execution) {
+int64_t attend_arena_bytes(const AttentionProblem& problem, const Execution& execution) {
   if (writes_nothing(problem) || execution.isa == SOFTLANE_ISA_REFERENCE) return 0;
-  return workspace_size_for(attention_workspace_bytes(problem, execution));
+  return attention_workspace_bytes(problem, execution);
 }
 
 void attend(const AttentionProblem& problem, const Execution& execution) {
@@ -47,9 +48,7 @@ softlane_status softlane_attention(const softlane_attention_args* args,
 
 softlane_status softlane_attention_workspace_size(const softlane_attention_args* args,
                                                   const softlane_context* context, size_t* bytes) {
-  return guarded([&] {
-    const Execution execution = read_context(context);
-    const AttentionProblem problem = describe_attention(read_struct("args", args), execution);
-    require_pointer("bytes", bytes) = attention_workspace_size(problem, execution);
+  return query_workspace(context, bytes, attend_arena_bytes, [&](const Execution& execution) {
+    return describe_attention(read_struct("args", args), execution);
   });
 }

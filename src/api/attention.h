@@ -21,7 +21,8 @@ AttentionProblem describe_attention(const softlane_attention_args& args, const E
 // Checks addresses and overlaps, then what the index and option tensors hold.
 void check_attention_data(const AttentionProblem& problem, const Execution& execution);
 
-size_t attention_workspace_size(const AttentionProblem& problem, const Execution& execution);
+// What `attend` takes of a workspace.
+int64_t attend_arena_bytes(const AttentionProblem& problem, const Execution& execution);
 
 // Runs a problem that has passed both checks. It throws only before it writes.
 void attend(const AttentionProblem& problem, const Execution& execution);

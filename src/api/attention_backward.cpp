@@ -5,6 +5,7 @@
 #include "api/check_memory.h"
 #include "api/check_tensor.h"
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "schedule/attention_backward.h"
 
 namespace softlane::detail {
@@ -64,11 +65,6 @@ void check_data(const AttentionBackwardProblem& problem, const Execution& execut
                execution);
 }
 
-bool writes_nothing(const AttentionBackwardProblem& problem) {
-  return element_count(problem.grad_q) == 0 && element_count(problem.grad_k) == 0 &&
-         element_count(problem.grad_v) == 0;
-}
-
 }  // namespace
 }  // namespace softlane::detail
 
@@ -80,7 +76,7 @@ softlane_status softlane_attention_backward(const softlane_attention_backward_ar
     const Execution execution = read_context(context);
     const AttentionBackwardProblem problem = describe(read_struct("args", args), execution);
     check_data(problem, execution);
-    if (writes_nothing(problem)) return;
+    if (problem.writes_nothing()) return;
     if (execution.isa == SOFTLANE_ISA_REFERENCE) {
       reference::attention_backward(problem);
     } else {
@@ -91,11 +87,7 @@ softlane_status softlane_attention_backward(const softlane_attention_backward_ar
 
 softlane_status softlane_attention_backward_workspace_size(
     const softlane_attention_backward_args* args, const softlane_context* context, size_t* bytes) {
-  return guarded([&] {
-    const Execution execution = read_context(context);
-    const AttentionBackwardProblem problem = describe(read_struct("args", args), execution);
-    const bool needs_none = writes_nothing(problem) || execution.isa == SOFTLANE_ISA_REFERENCE;
-    require_pointer("bytes", bytes) =
-        needs_none ? 0 : workspace_size_for(attention_backward_workspace_bytes(problem, execution));
-  });
+  return query_workspace(
+      context, bytes, attention_backward_arena_bytes,
+      [&](const Execution& execution) { return describe(read_struct("args", args), execution); });
 }

@@ -4,6 +4,7 @@
 
 #include "api/check_tensor.h"
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "dispatch/kernels.h"
 #include "reference/kv_cache.h"
 #include "schedule/kv_cache.h"
@@ -174,9 +175,7 @@ softlane_status softlane_kv_cache_attend_workspace_size(const softlane_kv_cache*
                                                         const softlane_attention_args* args,
                                                         const softlane_context* context,
                                                         size_t* bytes) {
-  return guarded([&] {
-    size_t& result = require_pointer("bytes", bytes);
-    const Execution execution = read_context(context);
-    result = attention_workspace_size(read_attend(cache, args, execution), execution);
+  return query_workspace(context, bytes, attend_arena_bytes, [&](const Execution& execution) {
+    return read_attend(cache, args, execution);
   });
 }

@@ -8,6 +8,7 @@
 #include "api/entry.h"
 #include "api/kv_cache.h"
 #include "api/layer.h"
+#include "api/query_workspace.h"
 #include "reference/matmul.h"
 
 namespace softlane::detail {
@@ -45,9 +46,9 @@ class Forward {
  public:
   // Makes every check that reads no data.
   Forward(const softlane_mha* layer, const softlane_mha_forward_args* args,
-          const softlane_context* context)
+          const Execution& execution)
       : layer_(require_pointer("layer", layer)),
-        execution_(read_context(context)),
+        execution_(execution),
         args_(read_struct("args", args)),
         cache_(args_.cache != nullptr ? &args_.cache->pages : nullptr),
         cached_(cache_ != nullptr ? cache_->length() : 0) {
@@ -61,9 +62,7 @@ class Forward {
     arena_bytes_ = arena.used();
   }
 
-  [[nodiscard]] size_t workspace_size() const {
-    return by_reference() ? 0 : workspace_size_for(arena_bytes_);
-  }
+  [[nodiscard]] int64_t arena_bytes() const { return arena_bytes_; }
 
   void run() {
     check_addresses();
@@ -211,7 +210,7 @@ class Forward {
 
   // The workspace of the step that needs most. Sizing a step checks its options too.
   [[nodiscard]] int64_t largest_step() const {
-    size_t most = attention_workspace_size(attention(), execution_);
+    size_t most = workspace_size_for(attend_arena_bytes(attention(), execution_));
     const auto allow_for = [&](const MatmulProblem& problem) {
       most = std::max(most, workspace_size_for(matmul_arena_bytes(problem, execution_)));
     };
@@ -281,15 +280,15 @@ using namespace softlane::detail;
 softlane_status softlane_mha_forward(const softlane_mha* layer,
                                      const softlane_mha_forward_args* args,
                                      const softlane_context* context) {
-  return guarded([&] { Forward(layer, args, context).run(); });
+  return guarded([&] { Forward(layer, args, read_context(context)).run(); });
 }
 
 softlane_status softlane_mha_forward_workspace_size(const softlane_mha* layer,
                                                     const softlane_mha_forward_args* args,
                                                     const softlane_context* context,
                                                     size_t* bytes) {
-  return guarded([&] {
-    size_t& result = require_pointer("bytes", bytes);
-    result = Forward(layer, args, context).workspace_size();
-  });
+  return query_workspace(
+      context, bytes,
+      [](const Forward& forward, const Execution&) { return forward.arena_bytes(); },
+      [&](const Execution& execution) { return Forward(layer, args, execution); });
 }

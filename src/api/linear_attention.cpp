@@ -7,6 +7,7 @@
 #include "api/check_memory.h"
 #include "api/check_tensor.h"
 #include "api/entry.h"
+#include "api/query_workspace.h"
 #include "common/buffer.h"
 #include "common/element.h"
 #include "reference/linear_attention.h"
@@ -113,6 +114,7 @@ LinearProblem check_shapes(const Args& args, const Execution& execution) {
   check_range("causal", args.causal, SOFTLANE_NOT_CAUSAL, SOFTLANE_CAUSAL);
   check_range("reserved", args.reserved, 0, 0);
   LinearProblem problem = check_tensors(args, execution);
+  problem.has_state = args.state != nullptr;
   problem.causal = args.causal == SOFTLANE_CAUSAL;
   problem.elu = args.feature_map == SOFTLANE_FEATURE_MAP_ELU;
   problem.normalized = args.unnormalized == 0;
@@ -120,7 +122,7 @@ LinearProblem check_shapes(const Args& args, const Execution& execution) {
     if (!problem.causal) fail("decay", "needs causal");
     problem.decay = broadcast_to("decay", args.decay, {problem.kv_heads()});
   }
-  if (args.state != nullptr) check_state_shape(*args.state, problem);
+  if (problem.has_state) check_state_shape(*args.state, problem);
   return problem;
 }
 
@@ -158,8 +160,7 @@ void run(const LinearProblem& problem, softlane_linear_state* state, const Execu
     reference::linear_attention(problem, state != nullptr ? state->record.reference_sums : none);
     return;
   }
-  const Workspace workspace(execution,
-                            linear_attention_arena_bytes(problem, state != nullptr, execution));
+  const Workspace workspace(execution, linear_attention_arena_bytes(problem, execution));
   run_linear_attention(
       problem,
       state != nullptr ? LinearHistory{state->heads(), state->record.length} : LinearHistory{},
@@ -229,14 +230,8 @@ softlane_status softlane_linear_attention(const softlane_linear_attention_args* 
 softlane_status softlane_linear_attention_workspace_size(const softlane_linear_attention_args* args,
                                                          const softlane_context* context,
                                                          size_t* bytes) {
-  return guarded([&] {
-    size_t& result = require_pointer("bytes", bytes);
-    const Execution execution = read_context(context);
-    const Args given = read_struct("args", args);
-    const LinearProblem problem = check_shapes(given, execution);
-    result = execution.isa == SOFTLANE_ISA_REFERENCE
-                 ? 0
-                 : workspace_size_for(
-                       linear_attention_arena_bytes(problem, given.state != nullptr, execution));
-  });
+  return query_workspace(context, bytes, linear_attention_arena_bytes,
+                         [&](const Execution& execution) {
+                           return check_shapes(read_struct("args", args), execution);
+                         });
 }

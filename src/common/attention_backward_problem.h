@@ -18,6 +18,10 @@ struct AttentionBackwardProblem {
   AttentionProblem forward;
   Tensor grad_out, grad_q, grad_k, grad_v;  // each with four axes
 
+  [[nodiscard]] bool writes_nothing() const {
+    return element_count(grad_q) == 0 && element_count(grad_k) == 0 && element_count(grad_v) == 0;
+  }
+
   // Whether one k and v serve every sequence.
   [[nodiscard]] bool shares_keys() const {
     return forward.k.shape[0] == 1 && !present(forward.key_starts);

@@ -72,13 +72,13 @@ class Call {
     worker_bytes_ = arena.used();
   }
 
-  [[nodiscard]] int64_t workspace_bytes() const {
+  [[nodiscard]] int64_t arena_bytes() const {
     return std::min<int64_t>(plan_.workers, tasks()) * worker_bytes_;
   }
 
   void run() const {
-    const Workspace workspace(execution_, workspace_bytes());
-    std::byte* all = workspace.arena().take<std::byte>(workspace_bytes());
+    const Workspace workspace(execution_, arena_bytes());
+    std::byte* all = workspace.arena().take<std::byte>(arena_bytes());
     run_tasks(execution_, plan_.workers, tasks(), [&](int64_t task, int worker) {
       Arena arena(all + worker * worker_bytes_);
       run_task(task, take_memory(arena));
@@ -163,9 +163,9 @@ class Call {
 
 }  // namespace
 
-int64_t attention_backward_workspace_bytes(const AttentionBackwardProblem& problem,
-                                           const Execution& execution) {
-  return Call(problem, execution).workspace_bytes();
+int64_t attention_backward_arena_bytes(const AttentionBackwardProblem& problem,
+                                       const Execution& execution) {
+  return problem.writes_nothing() ? 0 : Call(problem, execution).arena_bytes();
 }
 
 void run_attention_backward(const AttentionBackwardProblem& problem, const Execution& execution) {

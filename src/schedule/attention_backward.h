@@ -6,9 +6,9 @@
 
 namespace softlane::detail {
 
-// Both take a problem with at least one element to write.
-int64_t attention_backward_workspace_bytes(const AttentionBackwardProblem& problem,
-                                           const Execution& execution);
+int64_t attention_backward_arena_bytes(const AttentionBackwardProblem& problem,
+                                       const Execution& execution);
+// The problem has at least one element to write.
 void run_attention_backward(const AttentionBackwardProblem& problem, const Execution& execution);
 
 }  // namespace softlane::detail

@@ -11,9 +11,9 @@ namespace {
 constexpr int64_t kFewestQueriesPerPart = 256;
 
 struct Plan {
-  Plan(const LinearProblem& problem, bool has_state, const Execution& execution)
+  Plan(const LinearProblem& problem, const Execution& execution)
       : state_floats(LinearHeadState::floats(problem.dim(), problem.value_dim())) {
-    if (!has_state && element_count(problem.out) == 0) return;
+    if (!problem.has_state && element_count(problem.out) == 0) return;
     heads = problem.batch() * problem.kv_heads();
     const double rows = static_cast<double>(problem.keys()) +
                         static_cast<double>(problem.group() * problem.queries());
@@ -21,13 +21,13 @@ struct Plan {
     // Each part sums the keys before it anew, so parts only serve to use idle workers. They cannot
     // share the caller's state.
     const int64_t most_parts =
-        has_state ? 1 : std::max<int64_t>(1, problem.queries() / kFewestQueriesPerPart);
+        problem.has_state ? 1 : std::max<int64_t>(1, problem.queries() / kFewestQueriesPerPart);
     workers = workers_for(execution, cycles, heads * most_parts);
     parts = std::clamp<int64_t>(workers / std::max<int64_t>(heads, 1), 1, most_parts);
 
     Arena arena;
     const LinearScratch measured(arena, problem.dim(), problem.value_dim());
-    arena.take<float>(has_state ? 0 : state_floats);
+    arena.take<float>(problem.has_state ? 0 : state_floats);
     worker_bytes = arena.used();
   }
 
@@ -40,15 +40,14 @@ struct Plan {
 
 }  // namespace
 
-int64_t linear_attention_arena_bytes(const LinearProblem& problem, bool has_state,
-                                     const Execution& execution) {
-  const Plan plan(problem, has_state, execution);
+int64_t linear_attention_arena_bytes(const LinearProblem& problem, const Execution& execution) {
+  const Plan plan(problem, execution);
   return plan.workers * plan.worker_bytes;
 }
 
 void run_linear_attention(const LinearProblem& problem, LinearHistory history,
                           const Execution& execution, Arena arena) {
-  const Plan plan(problem, history.heads != nullptr, execution);
+  const Plan plan(problem, execution);
   const auto attend = kernels_for<LinearKernels>(execution.isa).attend;
   std::byte* memory = arena.take<std::byte>(plan.workers * plan.worker_bytes);
   const int64_t part_queries = round_up(ceil_div(problem.queries(), plan.parts), kChunkTokens);
@@ -70,7 +69,7 @@ void run_linear_attention(const LinearProblem& problem, LinearHistory history,
     Arena own(memory + worker * plan.worker_bytes);
     const LinearScratch scratch(own, problem.dim(), problem.value_dim());
     float* state = nullptr;
-    if (history.heads != nullptr) {
+    if (problem.has_state) {
       state = history.heads + head * plan.state_floats;
     } else {
       state = own.take<float>(plan.state_floats);

@@ -12,8 +12,7 @@ struct LinearHistory {
   int64_t tokens = 0;
 };
 
-int64_t linear_attention_arena_bytes(const LinearProblem& problem, bool has_state,
-                                     const Execution& execution);
+int64_t linear_attention_arena_bytes(const LinearProblem& problem, const Execution& execution);
 void run_linear_attention(const LinearProblem& problem, LinearHistory history,
                           const Execution& execution, Arena arena);
 

@@ -42,6 +42,7 @@ struct LinearProblem {
   Tensor v;
   Tensor out;
   Tensor decay;  // optional, [kv_heads]
+  bool has_state;
   bool causal;
   bool elu;
   bool normalized;
