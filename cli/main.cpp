@@ -39,6 +39,11 @@ CLI::Option* add_option(CLI::App& command, const char* name, Value& value, const
   return command.add_option(name, value, help)->type_name(type)->check(given);
 }
 
+void add_threads_option(CLI::App& command, int32_t& threads, const char* help) {
+  add_option(command, "--threads", threads, "N", help)
+      ->check(CLI::Range(1, SOFTLANE_MAX_THREADS).description(""));
+}
+
 void add_common_options(CLI::App& command, CommonOptions& options) {
   add_option(command, "-o,--output", options.output, "FILE",
              "The result, as .npy, .csv, .tsv or .txt; by default it is printed");
@@ -53,7 +58,7 @@ void add_common_options(CLI::App& command, CommonOptions& options) {
   add_option(command, "--decimal", options.decimal, "MARK", "The decimal mark of text files")
       ->check(CLI::IsMember({"point", "comma"}));
   add_option(command, "--isa", options.isa, "NAME", "One of the ISAs that info lists");
-  add_option(command, "--threads", options.threads, "N", "The most threads to use");
+  add_threads_option(command, options.threads, "The most threads to use");
   command.footer(
       "Inputs are .npy, .npz, safetensors, CSV or text. FILE:NAME is one array of an "
       "archive,\nand - is the standard input.");
@@ -121,7 +126,7 @@ void add_bench_command(CLI::App& app) {
   add_option(command, "--isa", options->isas, "NAME,", "By default all that info lists")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add_option(command, "--threads", options->threads, "N", "The most threads to use; by default 1");
+  add_threads_option(command, options->threads, "The most threads to use; by default 1");
   add_option(command, "--seconds", options->seconds, "S", "The time for each row; by default 0.2");
   command.add_flag("--json", options->json, "Print JSON in place of the table");
   command.callback([options] { run_bench(*options); });
@@ -133,7 +138,7 @@ void add_selftest_command(CLI::App& app) {
       *app.add_subcommand("selftest", "Test every kernel on every ISA against the reference");
   CLI::Option* seed = add_option(command, "--seed", options->seed, "N", "Repeat an earlier run");
   add_option(command, "--isa", options->isa, "NAME", "Test only this ISA");
-  add_option(command, "--threads", options->threads, "N", "The most threads to use");
+  add_threads_option(command, options->threads, "The most threads to use");
   command.add_flag("--digests", options->digests, "Only list each kernel's digest")->excludes(seed);
   command.callback([options] { run_selftest(*options); });
 }

@@ -59,7 +59,7 @@ softlane_attention_args args_for(const AttendOptions& options, const Inputs& inp
                                .global_tokens = options.global_tokens,
                                .alibi = inputs.alibi,
                                .sinks = inputs.sinks,
-                               .softcap = options.softcap};
+                               .softcap = options.softcap.value_or(0)};
   if (options.causal) args.causal = SOFTLANE_CAUSAL;
   if (options.causal_top_left) args.causal = SOFTLANE_CAUSAL_TOP_LEFT;
   return args;
@@ -99,6 +99,8 @@ Array output_for(const std::string& path, const Shape& shape) {
 
 void run_attend(const AttendOptions& options) {
   const Context context = context_for(options);
+  // The library would take 0 for no cap at all.
+  if (options.softcap == 0.0F) fail("--softcap: must be above 0");
   std::vector<std::string> paths{options.output, options.weights, options.lse, options.heatmap};
   if (!options.check && std::ranges::all_of(paths, &std::string::empty)) paths.front() = "-";
   const std::string& output = paths.front();

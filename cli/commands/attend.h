@@ -17,7 +17,7 @@ struct AttendOptions : CommonOptions {
   std::optional<int64_t> window_left;
   std::optional<int64_t> window_right;
   int64_t global_tokens = 0;
-  float softcap = 0;
+  std::optional<float> softcap;
   std::string alibi;
   std::string sinks;
   std::string weights;

@@ -151,10 +151,6 @@ void print_json(const std::vector<Row>& rows, int32_t threads) {
 }  // namespace
 
 void run_bench(const BenchOptions& options) {
-  if (options.threads < 1 || options.threads > SOFTLANE_MAX_THREADS) {
-    throw std::invalid_argument("--threads: must be from 1 to " +
-                                std::to_string(SOFTLANE_MAX_THREADS));
-  }
   if (!(options.seconds > 0 && options.seconds <= 60)) {
     throw std::invalid_argument("--seconds: must be above 0 and at most 60");
   }

@@ -27,7 +27,10 @@ class Contents {
   explicit Contents(const std::string& path) {
     const Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY));
     struct stat status {};
-    if (fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0) {
+    // A script may have read the start of the standard input already.
+    const bool at_start = lseek(file.get(), 0, SEEK_CUR) == 0;
+    if (at_start && fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) &&
+        status.st_size > 0) {
       mapping_ = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     }
     if (mapping_ != MAP_FAILED) {

@@ -57,6 +57,11 @@ TEST_F(Command, AttendGivesPyTorchsResultOnTheRealSample) {
   EXPECT_LT(difference(load(path("o.npy")), pytorch).largest, 2e-6);
 }
 
+TEST_F(Command, TheStandardInputIsReadFromWhereItStands) {
+  EXPECT_EQ(shell("{ read first; softlane softmax -; } <x.txt").out,
+            shell("tail -n 2 x.txt | softlane softmax -").out);
+}
+
 TEST_F(Command, OneArchiveCanHoldQKAndV) {
   EXPECT_EQ(printed(R"(attend "$data/qkv.npz")"),
             printed(R"(attend "$data/f4.npy" "$data/u1.npy" "$data/qkv.npz:v")"));
@@ -101,6 +106,8 @@ TEST_F(Command, AFailureIsOneLineAndTouchesNoFile) {
   const std::string valid = attend + "x.txt x.txt ";
   expect_refusal(valid + "--scale nan", "scale:");
   expect_refusal(valid + "--scale fast", "--scale");
+  expect_refusal(valid + "--softcap 0", "--softcap");
+  expect_refusal(valid + "--threads 0", "--threads");
   expect_refusal(valid + "--key-lengths 4", "key_lengths:");
   expect_refusal(valid + "--isa mmx", "isa:");
   expect_refusal(valid + "--mask ''", "--mask");
