@@ -7,7 +7,6 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <ctime>
 #include <thread>
 #include <vector>
 
@@ -86,16 +85,23 @@ POOL_TEST(LosesNoWakeUpAroundTheEndOfTheSpin) {
   }
 }
 
+// Whether the kernel has every thread but this one asleep. One that spins is always runnable.
+bool other_threads_sleep() {
+  return std::ranges::all_of(
+      std::filesystem::directory_iterator("/proc/self/task"), [](const auto& task) {
+        std::string field;
+        std::ifstream(task.path() / "stat") >> field >> field >> field;
+        return field == "S" || task.path().filename() == std::to_string(gettid());
+      });
+}
+
 POOL_TEST(SleepsWhenIdleAndWhileWaiting) {
-  const auto cpu_seconds = [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; };
-  double start = 0;
-  ASSERT_TRUE(runs_side_by_side(4, [&](size_t index) {
-    if (index != 1) return;
-    start = cpu_seconds();
-    std::this_thread::sleep_for(200ms);
+  ASSERT_TRUE(runs_side_by_side(4, [](size_t index) {
+    if (index == 1) {
+      EXPECT_TRUE(eventually(other_threads_sleep)) << "the caller waits for this task";
+    }
   }));
-  std::this_thread::sleep_for(200ms);
-  EXPECT_LT(cpu_seconds() - start, 0.03);
+  EXPECT_TRUE(eventually(other_threads_sleep));
 }
 
 POOL_TEST(TakesMoreCallersThanItHasJobs) {

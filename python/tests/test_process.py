@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,26 +13,27 @@ from support import ROOT, assert_close, assert_same_bits, normal, qkv, run_pytho
 
 
 def test_a_call_lets_other_threads_run(rng):
-    q, k, v = qkv(rng, n=1024, m=1024, dim=64, value_dim=64)
-    inside = threading.Event()
+    q, k, v = qkv(rng, n=256, m=256)
+    seen, gave_up = threading.Event(), threading.Event()
 
     def work():
-        for _ in range(20):
-            inside.set()
+        deadline = time.monotonic() + 60
+        while not seen.is_set() and time.monotonic() < deadline:
             softlane.attention(q, k, v, threads=1)
-            inside.clear()
+        gave_up.set()
 
-    # With no forced switches, this thread only gets to see the flag set if the call frees the GIL.
+    # With no forced switches, this thread goes on before the deadline only if a call frees the GIL.
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(100)
+    sys.setswitchinterval(1000)
     try:
         worker = threading.Thread(target=work)
         worker.start()
-        seen = inside.is_set()
+        in_time = not gave_up.is_set()
+        seen.set()
         worker.join()
     finally:
         sys.setswitchinterval(interval)
-    assert seen
+    assert in_time
 
 
 def test_threads_share_a_cache():

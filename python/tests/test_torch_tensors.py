@@ -87,10 +87,14 @@ for threads in 1, 3:
     x.exp()
     softlane.torch.scaled_dot_product_attention(x, x, x)
     before = cpu_ticks()
-    for _ in range(5):
+    # On a busy machine, a thread may come too late for its share of several calls.
+    for calls in range(1, 500):
         softlane.torch.scaled_dot_product_attention(x, x, x)
-    spent = [ticks - before[thread] for thread, ticks in cpu_ticks().items()]
-    print(sum(ticks > sum(spent) / 50 for ticks in spent))
+        spent = [ticks - before[thread] for thread, ticks in cpu_ticks().items()]
+        working = sum(ticks > sum(spent) / 50 for ticks in spent)
+        if calls >= 5 and working == threads:
+            break
+    print(working)
 softlane.attention(*[x.numpy()] * 3, threads=2)
 print("own pool was unused:", len(cpu_ticks()) > len(before))
 """

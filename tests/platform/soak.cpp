@@ -17,6 +17,8 @@ namespace {
 constexpr int kCallers = 4;
 constexpr int kRounds = 10;
 constexpr int kMostThreads = 4;
+// Later rounds are held to the first, which must meet every operation however slow the machine is.
+constexpr int kWarmUpCalls = 100;
 // malloc keeps some freed blocks for each thread, and counts them as used.
 constexpr int64_t kHeapSlack = 256 << 10;
 constexpr int64_t kResidentSlack = 16 << 20;
@@ -75,8 +77,12 @@ bool soak(std::chrono::duration<double> duration) {
   for (int round = 0; round < kRounds; ++round) {
     std::list<std::jthread> threads;
     for (Caller& caller : callers) {
-      threads.emplace_back([&](const std::stop_token& stop) {
-        for (; !stop.stop_requested(); ++calls) wrong += caller.call_once() ? 0 : 1;
+      threads.emplace_back([&, round](const std::stop_token& stop) {
+        for (int owed = round == 0 ? kWarmUpCalls : 0; owed > 0 || !stop.stop_requested();
+             ++calls) {
+          wrong += caller.call_once() ? 0 : 1;
+          owed = std::max(owed - 1, 0);
+        }
       });
     }
     std::this_thread::sleep_for(duration / kRounds);
