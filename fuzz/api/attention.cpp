@@ -14,31 +14,6 @@ int64_t any_work(Random& random) {
   return random.pick({5'000, 5'000, 20'000, 20'000, 100'000, 400'000});
 }
 
-std::vector<Tensor*> tensors_of(softlane_attention_args& a) {
-  return {&a.q,
-          &a.k,
-          &a.v,
-          &a.out,
-          &a.lse,
-          &a.weights,
-          &a.mask,
-          &a.key_lengths,
-          &a.query_offsets,
-          &a.block_mask,
-          &a.alibi,
-          &a.sinks,
-          &a.k_scale,
-          &a.v_scale,
-          &a.page_table,
-          &a.query_starts,
-          &a.key_starts};
-}
-
-std::span<std::byte> some_options(softlane_attention_args& a, Random& random) {
-  return random.pick({fields(a.scale, a.mask_true_hides), fields(a.window_left, a.global_tokens),
-                      fields(a.block_queries, a.block_keys), fields(a.softcap, a.reserved)});
-}
-
 void put_nan(const Array& array, Random& random) {
   if (!array.present() || array.dtype() == SOFTLANE_I8 || array.dtype() == SOFTLANE_BOOL) return;
   Shape index = array.shape();

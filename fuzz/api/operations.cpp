@@ -1,50 +1,7 @@
-// Trials of the other operations. Their inputs are standard normal, so one tolerance that is far
-// below any wrong element serves all; each one's own tests hold it to its exact bound.
-#include <cmath>
-
-#include "spoil.h"
-#include "support/attention_model.h"
+// Trials of the operations that are neither softmax attention nor built on it.
+#include "compare.h"
 
 namespace softlane::test {
-namespace {
-
-constexpr double kTolerance = 1e-4;
-
-int64_t any_size(Random& random) { return random.between(0, random.pick({2, 5, 20, 70})); }
-
-Array any_input(const Shape& shape, Random& random) {
-  const softlane_dtype type = any_float_type(random);
-  const Array array = Array::normal(shape, random.bits(), type);
-  return random.one_in(2) ? array.scattered(random) : array;
-}
-
-Array any_output(const Shape& shape, Random& random) {
-  const Array array(shape, any_float_type(random));
-  return random.one_in(2) ? array.scattered(random) : array;
-}
-
-// Checks the call against the reference, then perhaps makes it again with faults.
-void compare(const ErasedCall& call, Random& random, Context context) {
-  check(call.run(sized(Context{.isa = SOFTLANE_ISA_REFERENCE})));
-  std::vector<Array> expected;
-  for (const Array& output : call.outputs) {
-    expected.push_back(output.copy());
-    output.fill(kNaN);
-  }
-  size_t bytes = 0;
-  check(call.measure(sized(context), bytes));
-  check(call.run(sized(TightContext(context, bytes).context)));
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const std::vector<double> values = expected[i].values();
-    require(within(call.outputs[i], expected[i], [&](int64_t at) {
-      return kTolerance * (1 + std::abs(values[at])) +
-             2 * rounding_error(expected[i].dtype(), values[at]);
-    }));
-  }
-  if (random.one_in(2)) try_spoiled(call, random, context);
-}
-
-}  // namespace
 
 void try_softmax(Random& random, Context context) {
   Shape shape(random.between(1, 4));
@@ -81,6 +38,20 @@ void try_softmax(Random& random, Context context) {
   tensors.insert(tensors.end(), {&backward.grad_out, &backward.grad_x});
   compare(erased(backward, softlane_softmax_backward, softlane_softmax_backward_workspace_size,
                  tensors, {grad_x}, options),
+          random, context);
+}
+
+void try_softmax_jacobian(Random& random, Context context) {
+  Shape shape(random.between(0, 2));
+  for (int64_t& size : shape) size = random.between(0, 3);
+  const int64_t width = any_size(random);
+  shape.push_back(width);
+  const Array y = any_input(shape, random);
+  shape.push_back(width);
+  const Array out = any_output(shape, random);
+  softlane_softmax_jacobian_args args{.y = y, .out = out};
+  compare(erased(args, softlane_softmax_jacobian, softlane_softmax_jacobian_workspace_size,
+                 {&args.y, &args.out}, {out}),
           random, context);
 }
 
@@ -154,6 +125,17 @@ void try_rope(Random& random, Context context) {
           random, context);
 }
 
+void try_sinusoidal_positions(Random& random, Context context) {
+  const Array out = any_output({any_size(random), any_size(random)}, random);
+  softlane_sinusoidal_positions_args args{
+      .out = out,
+      .offset = random.pick<int64_t>({0, 3, -40, 1'000'000, -SOFTLANE_MAX_POSITION}),
+      .base = random.pick({0.0, 1.0, 5e5, 1e300})};
+  compare(erased(args, softlane_sinusoidal_positions, softlane_sinusoidal_positions_workspace_size,
+                 {&args.out}, {out}, fields(args.offset, args.base)),
+          random, context);
+}
+
 void try_linear_attention(Random& random, Context context) {
   const AttentionSizes sizes{.batch = random.between(1, 2),
                              .heads = 2,
@@ -175,6 +157,37 @@ void try_linear_attention(Random& random, Context context) {
                  {&args.q, &args.k, &args.v, &args.out, &args.decay}, {out},
                  fields(args.causal, args.reserved)),
           random, context);
+}
+
+// However the tokens are cut up and the state is forked, the bits are those of one call.
+void try_linear_state(Random& random, Context context) {
+  const softlane_linear_state_args sizes{.kv_heads = random.between(1, 2),
+                                         .head_dim = random.between(1, 20),
+                                         .batch = random.between(1, 2)};
+  const int64_t tokens = any_size(random);
+  const Array q = any_input({sizes.batch, 2, tokens, sizes.head_dim}, random);
+  const Array k = any_input({sizes.batch, sizes.kv_heads, tokens, sizes.head_dim}, random);
+  const Array v = any_input(k.shape(), random);
+  const Array decay = random.one_in(2) ? Array::of({1}, {0.9}) : Array();
+  const auto attend = [&](const Array& out, int64_t begin, int64_t end,
+                          softlane_linear_state* state) {
+    linear_attention({.q = q.slice(2, begin, end),
+                      .k = k.slice(2, begin, end),
+                      .v = v.slice(2, begin, end),
+                      .out = out.slice(2, begin, end),
+                      .causal = SOFTLANE_CAUSAL,
+                      .decay = decay,
+                      .state = state},
+                     context);
+  };
+  const Array whole(q.shape());
+  attend(whole, 0, tokens, nullptr);
+  const Array in_pieces(q.shape());
+  for (LinearState state(sizes); state.length() < tokens;) {
+    attend(in_pieces, state.length(), random.between(state.length() + 1, tokens), state.get());
+    if (random.one_in(2)) state = state.fork();
+  }
+  require(same_bits(in_pieces, whole));
 }
 
 }  // namespace softlane::test

@@ -105,6 +105,31 @@ void require_refusal(softlane_status status) {
 
 }  // namespace
 
+std::vector<Tensor*> tensors_of(softlane_attention_args& a) {
+  return {&a.q,
+          &a.k,
+          &a.v,
+          &a.out,
+          &a.lse,
+          &a.weights,
+          &a.mask,
+          &a.key_lengths,
+          &a.query_offsets,
+          &a.block_mask,
+          &a.alibi,
+          &a.sinks,
+          &a.k_scale,
+          &a.v_scale,
+          &a.page_table,
+          &a.query_starts,
+          &a.key_starts};
+}
+
+std::span<std::byte> some_options(softlane_attention_args& a, Random& random) {
+  return random.pick({fields(a.scale, a.mask_true_hides), fields(a.window_left, a.global_tokens),
+                      fields(a.block_queries, a.block_keys), fields(a.softcap, a.reserved)});
+}
+
 void try_spoiled(const ErasedCall& call, Random& random, Context context) {
   std::vector<Tensor> originals;
   for (const Tensor* tensor : call.tensors) originals.push_back(*tensor);

@@ -36,6 +36,10 @@ ErasedCall erased(Args& args, softlane_status (*run)(const Args*, const Context*
           }};
 }
 
+// What there is to spoil in attention's arguments.
+std::vector<Tensor*> tensors_of(softlane_attention_args& a);
+std::span<std::byte> some_options(softlane_attention_args& a, Random& random);
+
 // Changes a few fields of a call that works, and makes the call.
 void try_spoiled(const ErasedCall& call, Random& random, Context context);
 
