@@ -8,7 +8,9 @@ function(add_file_fuzzer name seeds)
   target_link_libraries(${name} PRIVATE softlane_cli_core)
   # New inputs go to the first folder, so the seeds stay as they are.
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name}_corpus)
-  add_test(NAME ${name} COMMAND ${name} -seed=1 -runs=20000 -max_len=1024 -malloc_limit_mb=64
+  # Compared values hold addresses, and reloading goes by the clock: either would vary the run.
+  add_test(NAME ${name} COMMAND ${name} -seed=1 -use_cmp=0 -use_memmem=0 -reload=0
+    -runs=20000 -max_len=1024 -malloc_limit_mb=64
     ${name}_corpus ${seeds})
 endfunction()
 
