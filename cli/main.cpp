@@ -1,11 +1,13 @@
 // The softlane command: its options, and the one line that a failure prints.
 // A subcommand is a function that adds itself to the app. It fails by throwing.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 #include <iostream>
 #include <memory>
 #include <new>
 #include <string>
+#include <type_traits>
 
 #include "cli/commands/attend.h"
 #include "cli/commands/bench.h"
@@ -31,12 +33,39 @@ void add_info_command(CLI::App& app) {
       ->callback(run_info);
 }
 
+// The number in an option's variable, which may be an optional or a list.
+template <class Value>
+auto element_of(Value /*value*/) {
+  if constexpr (requires { typename Value::value_type; }) {
+    return typename Value::value_type{};
+  } else {
+    return Value{};
+  }
+}
+
+// By itself CLI11 reads 010 as 8, and lets a number that is out of range wrap or saturate.
+template <class Integer>
+std::string make_decimal(std::string& text) {
+  Integer number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc{} || stop != end) return quote(text) + " is not a whole number in range";
+  text = std::to_string(number);
+  return "";
+}
+
 // An unset shell variable must not pass for an option that was left out.
 template <class Value>
 CLI::Option* add_option(CLI::App& command, const char* name, Value& value, const char* type,
                         const char* help) {
   const auto given = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
-  return command.add_option(name, value, help)->type_name(type)->check(given);
+  CLI::Option* option = command.add_option(name, value, help)->type_name(type)->check(given);
+  if constexpr (!std::is_same_v<Value, std::string>) {
+    using Element = decltype(element_of(value));
+    if constexpr (std::is_integral_v<Element>)
+      option->transform(CLI::Validator(make_decimal<Element>, ""));
+  }
+  return option;
 }
 
 void add_threads_option(CLI::App& command, int32_t& threads, const char* help) {

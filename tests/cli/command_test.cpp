@@ -57,6 +57,16 @@ TEST_F(Command, AttendGivesPyTorchsResultOnTheRealSample) {
   EXPECT_LT(difference(load(path("o.npy")), pytorch).largest, 2e-6);
 }
 
+TEST_F(Command, WholeNumbersAreDecimalAndInRange) {
+  write("tall.npy", Array({12, 1}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
+  const std::string attend = "attend tall.npy tall.npy tall.npy --scale 0 ";
+  EXPECT_EQ(printed(attend + "--window-left 010"), printed(attend + "--window-left 10"));
+  EXPECT_EQ(printed(attend + "--key-lengths 09"), printed(attend + "--key-lengths 9"));
+  expect_refusal("softlane " + attend + "--window-left 99999999999999999999", "--window-left");
+  expect_refusal("softlane softmax x.txt --axis 4294967296", "--axis");
+  expect_refusal("softlane selftest --seed -1", "--seed");
+}
+
 TEST_F(Command, TheStandardInputIsReadFromWhereItStands) {
   EXPECT_EQ(shell("{ read first; softlane softmax -; } <x.txt").out,
             shell("tail -n 2 x.txt | softlane softmax -").out);
