@@ -1,5 +1,7 @@
 """The matrix product."""
 
+from __future__ import annotations
+
 from softlane import _core
 from softlane._types import Array
 
@@ -14,6 +16,9 @@ class PackedMatrix:
     def shape(self) -> tuple[int, int]:
         """The matrix's (inner, columns)."""
         return self._packed.shape
+
+    def __deepcopy__(self, memo: object) -> PackedMatrix:
+        return self  # nothing can change it
 
     def __repr__(self) -> str:
         return f"<softlane.PackedMatrix of shape {self.shape}>"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -131,6 +131,8 @@ def _read_labels(
     ):
         if isinstance(labels, str):
             raise TypeError(f"{name}: must be a list of labels, not one string; split it")
+        if not isinstance(labels, Sized | None):
+            raise TypeError(f"{name}: must be a list of labels, but is a {type(labels).__name__}")
         if labels is not None and len(labels) != count:
             raise ValueError(f"{name}: has {len(labels)} labels, but there are {count} {labelled}")
     if query_tokens is None:

@@ -74,20 +74,22 @@ void read_attention_option(Call& call, std::string_view name, nb::handle value, 
   } else if (name == "mask_true_hides") {
     args.mask_true_hides = read_flag(name, value) ? 1 : 0;
   } else if (name == "scale") {
+    if (value.is_none()) return;
     args.scale = read_float(name, value);
     args.has_scale = 1;
   } else if (name == "window") {
-    read_window(value, args);
+    if (!value.is_none()) read_window(value, args);
   } else if (name == "global_tokens") {
-    args.global_tokens = read_integer(name, value, 0);
+    if (!value.is_none()) args.global_tokens = read_integer(name, value, 0);
   } else if (name == "block_size") {
-    read_block_size(value, args);
+    if (!value.is_none()) read_block_size(value, args);
   } else if (name == "softcap") {
+    if (value.is_none()) return;
     args.softcap = read_float(name, value);
     if (args.softcap <= 0) fail_value(name, must_be("above 0, or None", value));
   } else {
     const auto* option = std::ranges::find(kTensorOptions, name, &TensorOption::name);
-    if (option == kTensorOptions.end()) fail_unknown(name, "attention");
+    if (option == kTensorOptions.end()) fail_unknown(name, "this call");
     args.*option->field = call.optional(option->name, value, option->role);
   }
 }
@@ -96,7 +98,7 @@ void read_attention_option(Call& call, std::string_view name, nb::handle value, 
 
 void read_attention_options(Call& call, const nb::dict& options, Attention& args) {
   for (const auto& [name, value] : options) {
-    if (!value.is_none()) read_attention_option(call, read_text("option", name), value, args);
+    read_attention_option(call, read_text("option", name), value, args);
   }
   if (args.block_queries != 0 && args.block_mask.dtype == SOFTLANE_NONE) {
     fail_value("block_size", "needs a block_mask");
@@ -105,16 +107,15 @@ void read_attention_options(Call& call, const nb::dict& options, Attention& args
 
 void read_rope_options(Call& call, const nb::dict& options, softlane_rope_args& args) {
   for (const auto& [key, value] : options) {
-    if (value.is_none()) continue;
     const std::string_view name = read_text("option", key);
     if (name == "positions") {
       args.positions = call.optional("positions", value, Role::kIndices);
     } else if (name == "offset") {
       args.offset = read_integer(name, value);
     } else if (name == "rotary_dim") {
-      args.rotary_dim = read_integer(name, value, 1);
+      args.rotary_dim = read_size_or_none(name, value);
     } else if (name == "base") {
-      args.base = read_positive_number(name, value);
+      if (!value.is_none()) args.base = read_positive_number(name, value);
     } else if (name == "cos") {
       args.cos = call.optional("cos", value);
     } else if (name == "sin") {

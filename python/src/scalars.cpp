@@ -71,7 +71,10 @@ std::string_view read_text(std::string_view name, nb::handle value) {
     PyErr_Clear();
     fail_type(name, must_be("a string", value));
   }
-  return {text, static_cast<size_t>(size)};
+  const std::string_view whole(text, static_cast<size_t>(size));
+  // The library would stop reading there.
+  if (whole.find('\0') != std::string_view::npos) fail_value(name, must_be("free of NULs", value));
+  return whole;
 }
 
 }  // namespace softlane::python

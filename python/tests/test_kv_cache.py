@@ -72,6 +72,10 @@ def test_errors_leave_the_cache_as_it_was(rng):
         cache.attend(normal(rng, 3, 1, 8))
     with pytest.raises(TypeError, match=r"^windw: is not an option"):
         cache.attend(k, windw=(1, 1))
+    with pytest.raises(TypeError, match=r"^windw: is not an option"):
+        cache.attend(k, windw=None)
+    with pytest.raises(TypeError, match=r"^causal: "):
+        cache.attend(k, causal=None)
     assert_same_bits(cache.attend(k), before)
 
 

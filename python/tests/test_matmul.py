@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ def test_any_leading_axes_packed_or_not(seeded):
     out = softlane.matmul(a, b, bias)
     assert_close(out, a.astype(np.float64) @ b + bias)
     packed = softlane.PackedMatrix(b)
-    assert packed.shape == b.shape
+    assert copy.deepcopy(packed).shape == b.shape
     b[...] = np.nan
     assert_same_bits(softlane.matmul(a, packed, bias), out)
 

@@ -76,6 +76,7 @@ def test_pooling_keeps_a_lone_peak():
         (ValueError, "weights", np.ones((300, 1, 1))),
         (ValueError, "tokens", ["a"]),
         (TypeError, "tokens", "abc"),
+        (TypeError, "tokens", iter("abc")),
         (ValueError, "query_tokens", ["a"]),
         (ValueError, "mask", [True, False]),
     ],
