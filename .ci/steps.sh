@@ -17,18 +17,18 @@ if is_x86; then main_isa=avx2; else main_isa=neon; fi
 need_ci_packages() {
   local for_x86=(g++-aarch64-linux-gnu qemu-user)
   is_x86 || for_x86=()
-  need_build_packages ccache clang libclang-rt-dev clang-format-14 clang-tidy-14 libomp-dev \
+  need_build_packages ccache clang libclang-rt-dev clang-format-14 libomp-dev \
     shellcheck abigail-tools libgtest-dev libbenchmark-dev libxsimd-dev libpthreadpool-dev \
     python3 python3-venv python3-dev "${for_x86[@]}"
 }
 
-# conda_forge PACKAGE: prints the folder that holds its newest release.
+# conda_forge PACKAGE[=VERSION]...: prints the folder that holds them.
 conda_forge() {
-  local prefix=$PWD/build/conda/$1
+  local prefix=$PWD/build/conda/${1/=/-}
   if [[ ! -e $prefix/complete ]]; then
     command -v micromamba >/dev/null || { echo "Install micromamba to get $1." >&2 && return 1; }
     rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$1" >&2 || return
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$@" >&2 || return
     touch "$prefix/complete"
   fi
   echo "$prefix"
@@ -74,7 +74,7 @@ step_format() {
 
 step_python_lint() {
   need_python_extras torch transformers onnx
-  need_python_packages ruff mypy
+  need_python_packages 'ruff==0.17.*' 'mypy==2.5.*'
   ruff check
   ruff format --check
   mypy
@@ -83,7 +83,10 @@ step_python_lint() {
 
 # Configured so that it has every source: fuzzers need clang and a sanitizer.
 step_tidy() {
-  local peers=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}
+  local llvm peers=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}
+  # Debian's clang-tidy 14 runs each check over the system's headers too, which is most of its time.
+  # The second package has the compiler's own headers.
+  llvm=$(conda_forge clang-tools=22.1 clang-22)
   need_python_extras
   integrations/ggml/build_ggml.sh "$peers/ggml"
   [[ -d $peers/onnxruntime ]] || step_onnxruntime
@@ -95,7 +98,9 @@ step_tidy() {
     if grep -qF "\"$PWD/$file\"" build/tidy/compile_commands.json; then echo "$file"; fi
   done >build/tidy/files
   [[ -s build/tidy/files ]]
-  xargs -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy-14 --quiet -p build/tidy \
+  # omp.h lies among the system clang's headers.
+  xargs -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" "$llvm/bin/clang-tidy" --quiet -p build/tidy \
+    --extra-arg="-idirafter$(clang -print-resource-dir)/include" \
     <build/tidy/files 2>&1 | sed '/ warnings\? generated\.$/d'
   echo "clang-tidy passes $(wc -l <build/tidy/files) files."
 }
@@ -144,7 +149,7 @@ step_aarch64() {
 step_neon_loops() {
   only_on_x86
   local llvm
-  llvm=$(conda_forge llvm-tools)
+  llvm=$(conda_forge llvm-tools=22)
   configure aarch64 -DSOFTLANE_ISAS=neon
   cmake --build --preset aarch64 --target softlane_neon
   python3 .ci/checks/neon_loops.py build/aarch64 --spills-only --mca "$llvm/bin/llvm-mca"

@@ -35,7 +35,7 @@ void add_info_command(CLI::App& app) {
 
 // The number in an option's variable, which may be an optional or a list.
 template <class Value>
-auto element_of(Value /*value*/) {
+auto element_of(const Value& /*value*/) {
   if constexpr (requires { typename Value::value_type; }) {
     return typename Value::value_type{};
   } else {

@@ -67,10 +67,10 @@ void check_fits(double tensor_bytes) {
 Workload parse_shape(const std::string& text) {
   ShapeFields fields(text);
   if (fields.has("rows") || fields.has("cols")) {
-    const measure::SoftmaxWorkload shape{.name = text,
-                                         .group = "softmax",
-                                         .rows = fields.take("rows", INT64_MAX, 1),
-                                         .cols = fields.take("cols", SOFTLANE_MAX_SOFTMAX_WIDTH)};
+    measure::SoftmaxWorkload shape{.name = text,
+                                   .group = "softmax",
+                                   .rows = fields.take("rows", INT64_MAX, 1),
+                                   .cols = fields.take("cols", SOFTLANE_MAX_SOFTMAX_WIDTH)};
     fields.check_all_taken("rows, cols");
     check_fits(2 * shape.bytes());
     return shape;

@@ -132,6 +132,7 @@ std::span<std::byte> some_options(softlane_attention_args& a, Random& random) {
 
 void try_spoiled(const ErasedCall& call, Random& random, Context context) {
   std::vector<Tensor> originals;
+  originals.reserve(call.tensors.size());
   for (const Tensor* tensor : call.tensors) originals.push_back(*tensor);
   const auto any_index = [&] { return random.between(0, std::ssize(originals) - 1); };
   for (int64_t faults = random.between(1, 3); faults > 0; --faults) {
@@ -154,6 +155,7 @@ void try_spoiled(const ErasedCall& call, Random& random, Context context) {
   if (measured == SOFTLANE_OK && !std::ranges::all_of(call.tensors, can_run)) return;
 
   std::vector<Array> before;
+  before.reserve(call.outputs.size());
   for (const Array& output : call.outputs)
     before.push_back(output.present() ? output.copy() : output);
   const softlane_status status = call.run(sized(TightContext(context, bytes).context));

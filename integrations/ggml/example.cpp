@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <sstream>
 #include <vector>
 
 #include "softlane_ggml.h"
@@ -147,8 +148,10 @@ bool refuses_what_it_cannot_run() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int threads = argc > 1 ? std::atoi(argv[1]) : 2;
-  if (argc > 2 || threads < 1 || threads > GGML_MAX_N_THREADS) {
+  int threads = 0;
+  std::istringstream argument(argc > 1 ? argv[1] : "2");
+  if (argc > 2 || !(argument >> threads) || !argument.eof() || threads < 1 ||
+      threads > GGML_MAX_N_THREADS) {
     std::fprintf(stderr, "usage: %s [THREADS], from 1 to %d\n", argv[0], GGML_MAX_N_THREADS);
     return 2;
   }
