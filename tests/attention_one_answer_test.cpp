@@ -103,6 +103,57 @@ TEST_P(AttentionOneAnswer, AloneOrWithTheOtherHeadsOfItsGroup) {
   }
 }
 
+Array token_major(const Array& store) {
+  const Array copy =
+      Array({store.size(0), store.size(2), store.size(1), store.size(3)}, store.dtype())
+          .transposed(1, 2);
+  copy.assign(store.values());
+  return copy;
+}
+
+// Few rows of several KV heads share a task, and so many wide ones go through a block in strips.
+TEST_P(AttentionOneAnswer, AloneOrWithTheOtherKvHeadsInEachCacheLayout) {
+  constexpr int64_t kKvHeads = 16;
+  Random random(850);
+  for (int round = 0; round < 12; ++round) {
+    const int64_t group = 1 + round % 2;
+    const int64_t m = random.between(70, 150);
+    AttentionCase c = AttentionCase::normal({.heads = kKvHeads * group,
+                                             .kv_heads = kKvHeads,
+                                             .n = round % 4 == 0 ? 3 : 1,
+                                             .m = m,
+                                             .dim = random.pick({128, 131}),
+                                             .value_dim = round % 6 == 5 ? 21 : 128},
+                                            round, round < 8 ? SOFTLANE_F32 : SOFTLANE_F16);
+    c.options.causal = SOFTLANE_CAUSAL;
+    c.options.window_left = random.pick({0, 45});
+    c.with_weights = round % 3 == 0;
+    if (round % 3 == 1) {
+      c.mask = Array::generate(
+          {m}, [&](int64_t key) { return key != m - 20; }, SOFTLANE_BOOL);
+      c.v.slice(2, m - 20, m - 19).fill(kNaN);
+    }
+    c.v.slice(1, 5, 6).slice(2, m - 1, m).slice(3, 2, 3).fill(kInf);
+    SCOPED_TRACE(describe(c));
+
+    const AttentionResult together = attend(c, context());
+    for (int64_t head = 0; head < kKvHeads; head += 5) {
+      AttentionCase alone = c;
+      alone.q = c.q.slice(1, head * group, (head + 1) * group);
+      alone.k = c.k.slice(1, head, head + 1);
+      alone.v = c.v.slice(1, head, head + 1);
+      EXPECT_TRUE(same_bits(attend(alone, context()),
+                            slice(together, 1, head * group, (head + 1) * group)));
+    }
+    c.with_weights = false;
+    EXPECT_TRUE(same_bits(attend(paged(c, 16, random), context()), together));
+    c.k = token_major(c.k);
+    c.v = token_major(c.v);
+    EXPECT_TRUE(same_bits(attend(c, context()), together));
+    EXPECT_TRUE(same_bits(attend(c, context(2)), together));
+  }
+}
+
 TEST_P(AttentionOneAnswer, AnyRightPadding) {
   for_random_cases(
       900, 30,

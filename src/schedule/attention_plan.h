@@ -9,8 +9,10 @@ namespace softlane::detail {
 
 struct AttentionPlan {
   int workers;
-  int64_t task_heads;  // the heads that lie side by side in a task: 1, or whole groups
-  int task_rows;       // the most rows in a task
+  int64_t task_heads;  // the heads that lie side by side in a task: 1, or a whole group
+  int task_kv_heads;
+  bool in_strips;
+  int task_rows;  // the most rows in a task
   int64_t max_tasks;
   // With too few tasks for the workers, each task's key segments are shared out too. They are taken
   // this many at a time, which bounds the memory for their results. 0 if tasks stay whole.
@@ -35,6 +37,9 @@ class AttentionTasks {
   [[nodiscard]] AttentionTask at(int64_t number) const;
 
  private:
+  [[nodiscard]] int64_t rows_of(int64_t queries) const {
+    return queries * plan_.task_heads * plan_.task_kv_heads;
+  }
   [[nodiscard]] int64_t tiles_of(int64_t queries) const;
 
   const AttentionProblem& problem_;

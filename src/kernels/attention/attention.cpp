@@ -5,6 +5,7 @@
 // skipped is the same as one that is hidden. So how a call is cut up never changes a bit.
 #include "kernels/attention/finish.h"
 #include "kernels/attention/key_lanes.h"
+#include "kernels/attention/lookahead.h"
 #include "kernels/attention/query_lanes.h"
 #include "kernels/attention/score_options.h"
 
@@ -20,7 +21,7 @@ class Attention {
         task_(task),
         next_task_(next),
         scratch_(scratch),
-        kv_heads_(ceil_div(task.heads, problem.group())),
+
         rows_(task),
         sight_(problem, rows_),
         keys_(problem.k, problem.k_scale, scratch.key_copy),
@@ -35,7 +36,7 @@ class Attention {
       first += panel.rows.count();
     }
     steps_per_block_ =
-        panel_count_ * kv_heads_ * Panel::prefetch_steps(problem, task.rows / kv_heads_);
+        panel_count_ * task.kv_heads * Panel::prefetch_steps(problem, rows_.per_kv_head());
   }
 
   void run() {
@@ -94,20 +95,42 @@ class Attention {
     }
   }
 
+  // Calls visit(strip) with `stored` turned to each of the task's KV heads.
+  template <class Visit>
+  HWY_INLINE void for_each_head(StoredBlock& stored, KeyRange range, bool in_strips,
+                                const Visit& visit) const {
+    if constexpr (!Panel::kJoinsHeads) return visit(range);
+    range.for_each_strip(in_strips ? kStripKeys : kBlockKeys, [&](KeyRange strip) SOFTLANE_LAMBDA {
+      for (int head = 0; head < task_.kv_heads; ++head) {
+        stored.select(head);
+        visit(strip);
+      }
+    });
+  }
+
   void score(Panel& panel, int64_t block, KeyRange range) {
     if (block != open_block_) open(block);
-    panel.score(keys_, range, panel_count_, scratch_, prefetcher_);
+    for_each_head(keys_, range, task_.in_strips, [&](KeyRange strip) SOFTLANE_LAMBDA {
+      panel.score(keys_, strip, panel_count_, scratch_, prefetcher_);
+    });
     apply_score_options(problem_, panel, keys_, visibility_, block, range.aligned(Panel::kKeyStep));
   }
 
-  void add_values(const Panel& panel, KeyRange range) {
+  void add_values(Panel& panel, KeyRange range) {
     if (values_.scales() != nullptr) {
       scale_by_key(panel, range.aligned(Panel::kKeyStep), values_.scales());
       hide(panel, visibility_, range, 0);
     }
-    const KeyBits set_aside = values_.set_aside_non_finite(range.bits() & ~visibility_.all);
-    panel.add_values(values_, range, panel_count_, scratch_, prefetcher_);
-    if ((set_aside & visibility_.any) != 0) add_non_finite(panel, set_aside & visibility_.any);
+    const KeyBits cut = range.bits() & ~visibility_.all;
+    for_each_head(values_, range, task_.in_strips && cut == 0, [&](KeyRange strip) SOFTLANE_LAMBDA {
+      const KeyBits set_aside = values_.set_aside_non_finite(cut) & visibility_.any;
+      if constexpr (Panel::kJoinsHeads) {
+        panel.add_values(values_, range, strip, scratch_, prefetcher_);
+      } else {
+        panel.add_values(values_, range, panel_count_, scratch_, prefetcher_);
+      }
+      if (set_aside != 0) add_non_finite(panel, set_aside);
+    });
   }
 
   // An infinity or a NaN decides a sum wherever it comes in it, so it can be added last.
@@ -115,7 +138,8 @@ class Attention {
     for (; keys != 0; keys &= keys - 1) {
       const int key = std::countr_zero(keys);
       values_.read_stored(key, scratch_.row);
-      for (int row = 0; row < panel.rows.count(); ++row) {
+      const int rows = panel.rows.per_kv_head();
+      for (int row = values_.head() * rows; row < (values_.head() + 1) * rows; ++row) {
         if ((visibility_.of_row(row) >> key & 1) == 0) continue;
         for (int64_t i = 0; i < problem_.value_dim; ++i) {
           if (__builtin_isfinite(scratch_.row[i]) != 0) continue;
@@ -132,42 +156,10 @@ class Attention {
     values_.open(problem_, task_, block, range);
 
     prefetcher_.clear();
-    const bool last = !prefetch_block(task_, sight_, block + kBlockKeys);
-    if (last && next_task_ != nullptr) {
-      const Rows rows(*next_task_);
-      prefetch_block(*next_task_, Sight(problem_, rows), 0);
-    }
-    if (first && panel_count_ > 1) prefetch_rows();
+    const Lookahead lookahead(problem_, task_, next_task_, prefetcher_);
+    lookahead.queue_keys(sight_, block, range);
+    if (first && panel_count_ > 1) lookahead.queue_rows();
     prefetcher_.pace(steps_per_block_ * range.count() / kBlockKeys);
-  }
-
-  // Queues the task's first visible block from `from` on, and returns whether it has one.
-  bool prefetch_block(const AttentionTask& task, const Sight& sight, int64_t from) {
-    const int64_t block = sight.next_block(from, sight.end());
-    if (block >= sight.end()) return false;
-    for_each_run(problem_, task, problem_.k, block, KeyRange::around(sight.at_most(block)),
-                 [&](const std::byte* keys, int first, int count) {
-                   const KeyRun values =
-                       problem_.locate(problem_.v, task.sequence, task.kv_head, block + first);
-                   prefetcher_.add({problem_.k, keys, kv_heads_},
-                                   {problem_.v, values.data, kv_heads_}, count);
-                 });
-    return true;
-  }
-
-  // Queues this task's output and the next task's queries.
-  void prefetch_rows() {
-    const AttentionTask& next = next_task_ != nullptr ? *next_task_ : task_;
-    const auto first_row = [](const Tensor& tensor, const AttentionTask& task, int64_t head) {
-      return Prefetcher::Stream(
-          tensor,
-          address(tensor, offset_of(tensor, task.sequence.index, task.first_head + head,
-                                    task.sequence.first_query + task.first_row / task.heads)));
-    };
-    for (int64_t head = 0; head < task_.heads; ++head) {
-      prefetcher_.add(first_row(problem_.out, task_, head), first_row(problem_.q, next, head),
-                      ceil_div(std::max(task_.rows, next.rows), task_.heads));
-    }
   }
 
   void export_rows(const Panel& panel, const float* factors, float* values, int64_t stride) const {
@@ -220,7 +212,7 @@ class Attention {
   const AttentionTask& task_;
   const AttentionTask* next_task_;
   const Scratch& scratch_;
-  const int64_t kv_heads_;
+
   const Rows rows_;
   const Sight sight_;
   StoredBlock keys_;
@@ -239,7 +231,7 @@ void with_attention(const AttentionProblem& problem, const AttentionTask& task,
                     const AttentionTask* next, std::byte* memory, const Use& use) {
   Arena arena(memory);
   const Scratch scratch(problem, task.rows, arena);
-  if (task.heads > problem.group() || KeyLanes::suits(task.rows)) {
+  if (task.kv_heads > 1 || are_few_rows(task.rows, kLanes)) {
     use(Attention<KeyLanes>(problem, task, next, scratch));
   } else {
     use(Attention<QueryLanes>(problem, task, next, scratch));

@@ -19,30 +19,33 @@ inline constexpr int kMaxPanels = 12;
 inline constexpr int kWidestLanes = 16;
 inline constexpr int kMaxPanelRows = kPanelVectors * kWidestLanes;
 
+inline constexpr int kStripKeys = kWidestLanes;
+
+// Whether one KV head's rows are few enough to put keys across the lanes instead of rows.
+// Transposing K costs about as much as a few more rows would, and so does a lone vector of rows.
+constexpr bool are_few_rows(int64_t rows, int lanes) {
+  const int64_t as_lanes = round_up(rows, lanes) + (rows <= lanes ? lanes / 4 : 0);
+  return rows <= kMaxPanelRows && (rows < lanes || rows + rows / 8 + 2 < as_lanes);
+}
+
 // Rows of one sequence that use one KV head. Row r is query r / heads of head
 // first_head + r % heads, so that a group's heads lie side by side and read K and V once.
-// Where can_join_kv_heads, `heads` may be several whole groups, up to kMaxPanelRows.
+//
+// Few rows of several KV heads can be joined into one task, one KV head's after the other's. It
+// then has all of the sequence's queries, at most kMaxPanelRows rows, no scales, and the same keys
+// hidden from every head.
 struct AttentionTask {
   Sequence sequence;
   int64_t kv_head;
   int64_t first_head;
-  int64_t heads;
+  int64_t heads;  // of each KV head
   int64_t first_row;
   int rows;
+  int kv_heads = 1;
+  // For joined heads whose block is too large for the cache: all of them take kStripKeys keys
+  // before any takes the next. Rows must be read in place, and V's in whole vectors.
+  bool in_strips = false;
 };
-
-// A token-major cache is only read fast in address order, which takes several KV heads at once.
-// That works for one query whose keys are all read in place, with none hidden between the first and
-// last.
-inline bool can_join_kv_heads(const AttentionProblem& problem) {
-  const auto suits = [](const Tensor& store) {
-    return store.dtype != SOFTLANE_I8 && store.strides[3] == 1 &&
-           store.strides[1] == store.shape[3];
-  };
-  return problem.queries == 1 && suits(problem.k) && suits(problem.v) &&
-         problem.value_dim % kWidestLanes == 0 && !present(problem.mask) &&
-         !present(problem.block_mask) && problem.global_tokens == 0;
-}
 
 // Softmax attention over some of the keys, not yet divided: per row, the largest score, the sum of
 // exp(score - max), and the sum of the values weighted so.

@@ -3,6 +3,7 @@
 
 #include "kernels/attention/prefetch.h"
 #include "kernels/attention/scratch.h"
+#include "kernels/simd/transpose.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -50,6 +51,8 @@ struct KeyColumns {
   static HWY_INLINE hn::Vec<D> gather(D d, const Bits* const* rows, int64_t i) {
     if constexpr (kLanes <= kSide || hn::MaxLanes(D()) == kSide) {
       return hn::LoadU(d, rows[0] + i);
+    } else if constexpr (kLanes == 8) {
+      return load_two_blocks(d, rows[0] + i, rows[kSide] + i);
     } else {
       const hn::Half<D> half;
       return hn::Combine(d, gather(half, rows + hn::MaxLanes(hn::Half<D>()), i),

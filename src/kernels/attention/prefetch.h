@@ -11,16 +11,38 @@ SOFTLANE_BEGIN_ISA
 
 class Prefetcher {
  public:
-  // Evenly spaced rows of a tensor, from `first` on.
+  // From this many bytes on, a run's halves are fetched side by side. More streams draw more
+  // bandwidth, but short ones end before the hardware has picked them up.
+  static constexpr int kLongRun = 32 << 10;
+
+  // Evenly spaced rows of bytes. Addresses are numbers here, as they may run past a tensor's end. A
+  // prefetch cannot fault.
   struct Stream {
-    const std::byte* first;
+    uintptr_t first;
     int64_t step;
     int64_t row_bytes;
+    int64_t rows;
 
-    Stream(const Tensor& tensor, const std::byte* row, int64_t adjacent_heads = 1)
-        : first(row),
-          step(tensor.strides[2] * element_size(tensor.dtype)),
-          row_bytes(adjacent_heads * tensor.shape[3] * element_size(tensor.dtype)) {}
+    // Some tokens of some heads, in address order. Of several heads, either the heads or the tokens
+    // are adjacent.
+    static Stream of(const Tensor& tensor, const std::byte* start, int64_t tokens,
+                     int64_t heads = 1) {
+      const auto first = reinterpret_cast<uintptr_t>(start);
+      const int64_t size = element_size(tensor.dtype);
+      const int64_t width = tensor.shape[3];
+      Stream stream = heads == 1 || tensor.strides[1] == width
+                          ? Stream{first, tensor.strides[2] * size, heads * width * size, tokens}
+                          : Stream{first, tensor.strides[1] * size, tokens * width * size, heads};
+      if (stream.step == stream.row_bytes) stream.row_bytes *= std::exchange(stream.rows, 1);
+      return stream;
+    }
+
+    [[nodiscard]] std::pair<Stream, Stream> halves() const {
+      const int64_t half_rows = ceil_div(rows, 2);
+      const int64_t half_bytes = rows == 1 ? row_bytes / 2 : row_bytes;
+      const int64_t gap = rows == 1 ? half_bytes : rows / 2 * step;
+      return {{first, step, half_bytes, half_rows}, {first + gap, step, half_bytes, half_rows}};
+    }
   };
 
   void clear() {
@@ -28,18 +50,14 @@ class Prefetcher {
     offset_ = pieces_ = 0;
   }
 
-  // What does not fit in the queue is left to the hardware.
-  void add(const Stream& a, const Stream& b, int64_t rows) {
-    if (end_ == std::end(runs_)) return;
-    int64_t bytes = std::max(a.row_bytes, b.row_bytes);
-    if (a.step == a.row_bytes && b.step == b.row_bytes) bytes *= std::exchange(rows, 1);
-    *end_++ = {reinterpret_cast<uintptr_t>(a.first),
-               reinterpret_cast<uintptr_t>(b.first),
-               a.step,
-               b.step,
-               bytes,
-               rows};
-    pieces_ += rows * ceil_div(bytes, kPieceBytes);
+  void add(const Stream& a, const Stream& b) {
+    if (a.rows == b.rows) return add_run(a, b);
+    add(a);
+    add(b);
+  }
+  void add(const Stream& stream) {
+    const auto [first, second] = stream.halves();
+    add_run(first, second);
   }
 
   // Spreads what is queued over about this many calls of step().
@@ -51,16 +69,15 @@ class Prefetcher {
   HWY_INLINE void step() {
     for (credit_ += rate_; credit_ >= kOnePiece; credit_ -= kOnePiece) {
       Run& run = *next_;
-      if (run.bytes >= kLongRun) {
-        const int64_t first = offset_ / 2;
-        const int64_t second = first + run.bytes / 2;
-        fetch(run, {first, second, first + kCacheLine, second + kCacheLine});
-      } else {
-        fetch(run,
-              {offset_, offset_ + kCacheLine, offset_ + 2 * kCacheLine, offset_ + 3 * kCacheLine});
+      SOFTLANE_UNROLLED
+      for (const int64_t offset : {offset_, offset_ + run.gap}) {
+        fetch(run.a + offset);
+        fetch(run.b + offset);
+        fetch(run.a + offset + kCacheLine);
+        fetch(run.b + offset + kCacheLine);
       }
-      offset_ += kPieceBytes;
-      if (HWY_LIKELY(offset_ < run.bytes)) continue;
+      offset_ += run.advance;
+      if (HWY_LIKELY(offset_ < run.end)) continue;
       offset_ = 0;
       run.a += run.a_step;
       run.b += run.b_step;
@@ -71,26 +88,36 @@ class Prefetcher {
  private:
   static constexpr int kPieceBytes = 4 * kCacheLine;
   static constexpr int kOnePiece = 256;
-  // From this many bytes on, a run's halves are fetched side by side. More streams draw more
-  // bandwidth, but short ones end before the hardware has picked them up.
-  static constexpr int kLongRun = 32 << 10;
 
-  // Addresses are numbers here, as they may run past a tensor's end. A prefetch cannot fault.
   struct Run {
     uintptr_t a;
     uintptr_t b;
     int64_t a_step;
     int64_t b_step;
-    int64_t bytes;
+    int64_t gap;  // from one pair of a piece's lines to the other
+    int64_t advance;
+    int64_t end;
     int64_t rows;
   };
 
-  static HWY_INLINE void fetch(const Run& run, const int64_t (&offsets)[4]) {
-    SOFTLANE_UNROLLED
-    for (const int64_t offset : offsets) {
-      __builtin_prefetch(std::bit_cast<const void*>(run.a + offset), 0, 2);
-      __builtin_prefetch(std::bit_cast<const void*>(run.b + offset), 0, 2);
-    }
+  // What does not fit in the queue is left to the hardware.
+  void add_run(const Stream& a, const Stream& b) {
+    if (end_ == std::end(runs_)) return;
+    const int64_t bytes = std::max(a.row_bytes, b.row_bytes);
+    const bool halved = bytes >= kLongRun;
+    *end_++ = {a.first,
+               b.first,
+               a.step,
+               b.step,
+               halved ? bytes / 2 : kPieceBytes / 2,
+               halved ? kPieceBytes / 2 : kPieceBytes,
+               halved ? bytes / 2 : bytes,
+               a.rows};
+    pieces_ += a.rows * ceil_div(bytes, kPieceBytes);
+  }
+
+  static HWY_INLINE void fetch(uintptr_t address) {
+    __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
   }
 
   Run runs_[16];

@@ -10,8 +10,8 @@
 
 SOFTLANE_BEGIN_ISA
 
-// c = c * rescale + a b for the values; for the scores c = a b, or with `add` c += a b. The rows of
-// b and c are panels' vectors.
+// c = a b. With `add`, c = c * rescale + a b for the values, and c += a b for the scores. The rows
+// of b and c are panels' vectors.
 struct PanelProduct {
   const float* a;
   int64_t a_stride;
@@ -34,20 +34,21 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row) {
   const auto c = [&](int r, int vector) {
     return product.c + (row + r) * kPanelRows + vector * kLanes;
   };
-  if (values || product.add) {
-    tile.for_each([&](Vec& sum, int r, int vector) SOFTLANE_LAMBDA {
-      const Vec old = load(c(r, vector));
-      sum = values ? hn::MulAdd(old, load(product.rescale + vector * kLanes), sum)
-                   : hn::Add(old, sum);
-      if (values) store(sum, c(r, vector));
-    });
-  }
-  if (!values)
-    tile.for_each([&](Vec sum, int r, int vector) SOFTLANE_LAMBDA { store(sum, c(r, vector)); });
+  const auto store_all = [&](const auto& result) SOFTLANE_LAMBDA {
+    tile.for_each([&](Vec sum, int r, int vector)
+                      SOFTLANE_LAMBDA { store(result(sum, c(r, vector), vector), c(r, vector)); });
+  };
+  if (!product.add)
+    return store_all([](Vec sum, const float*, int) SOFTLANE_LAMBDA { return sum; });
+  store_all([&](Vec sum, const float* old, int vector) SOFTLANE_LAMBDA {
+    return values ? hn::MulAdd(load(old), load(product.rescale + vector * kLanes), sum)
+                  : hn::Add(load(old), sum);
+  });
 }
 
 template <bool values, int vectors>
-HWY_NOINLINE void multiply_panel(const PanelProduct product, Prefetcher& prefetcher) {
+HWY_NOINLINE void multiply_panel(const PanelProduct& given, Prefetcher& prefetcher) {
+  const PanelProduct product = given;  // a copy that no store can alias
   constexpr int kRows = tile_rows(vectors, !values);
   int64_t row = 0;
   for (; row + kRows <= product.rows; row += kRows) {
@@ -66,6 +67,7 @@ class QueryLanes : public PanelState {
  public:
   static constexpr int kKeyStep = 4;
   static constexpr int kPerTask = kMaxPanels;
+  static constexpr bool kJoinsHeads = false;
 
   // How many of the rows left the next panel takes. Two panels of 2 vectors beat 3 and 1.
   static int rows_to_take(int left) {
@@ -101,7 +103,10 @@ class QueryLanes : public PanelState {
     });
   }
 
-  void reset(const Scratch& scratch) { PanelState::reset(kPanelRows * scratch.value_width); }
+  void reset(const Scratch& /*scratch*/) {
+    reset_softmax();
+    summed_width_ = 0;
+  }
 
   [[nodiscard]] float* score_at(int row, int key) const { return scores + key * kPanelRows + row; }
   [[nodiscard]] float& output_at(int row, int64_t i, const Scratch& /*scratch*/) const {
@@ -185,11 +190,12 @@ class QueryLanes : public PanelState {
   }
 
   void add_values(StoredBlock& values, KeyRange range, int panels, const Scratch& /*scratch*/,
-                  Prefetcher& prefetcher) const {
+                  Prefetcher& prefetcher) {
     const StoredBlock::Matrix v = values.matrix(range.begin, panels);
     multiply<true>({v.data, v.stride, values.width(), range.count(), score_at(0, range.begin),
-                    outputs, rescale},
+                    outputs, rescale, summed_width_ > 0},
                    prefetcher);
+    summed_width_ = values.width();
   }
 
   // Writes `width` outputs of each row, kLanes or more, times its factor. `starts` has room for a
@@ -197,6 +203,9 @@ class QueryLanes : public PanelState {
   void export_rows(const float* factors, float** starts, int64_t width,
                    const Scratch& scratch) const {
     std::fill(starts + rows.count(), starts + kPanelRows, scratch.row);
+    if (summed_width_ < width) {
+      std::fill(outputs + summed_width_ * kPanelRows, outputs + width * kPanelRows, 0.0F);
+    }
     const float* const sums = outputs;
     for_each_quad(starts, width, [=](const auto& lanes, int row, int64_t i) SOFTLANE_LAMBDA {
       const Vec factor = load(factors + row);
@@ -233,6 +242,9 @@ class QueryLanes : public PanelState {
       multiply_panel<values, 1>(product, prefetcher);
     }
   }
+
+  // The outputs that hold sums. There are none before the first block, which saves clearing them.
+  int64_t summed_width_;
 };
 
 SOFTLANE_END_ISA

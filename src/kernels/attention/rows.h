@@ -15,14 +15,18 @@ class Rows {
       : task_(&task),
         first_(first),
         count_(count),
-        first_query_((task.first_row + first) / task.heads),
-        last_query_((task.first_row + first + count - 1) / task.heads) {}
+        first_query_(query_of(task, first)),
+        last_query_(task.kv_heads > 1 ? task.sequence.queries - 1
+                                      : query_of(task, first + count - 1)) {}
   explicit Rows(const AttentionTask& task) : Rows(task, 0, task.rows) {}
 
   [[nodiscard]] const Sequence& sequence() const { return task_->sequence; }
   [[nodiscard]] int first() const { return first_; }
   [[nodiscard]] int count() const { return count_; }
-  [[nodiscard]] int64_t heads() const { return task_->heads; }
+  [[nodiscard]] int kv_heads() const { return task_->kv_heads; }
+  [[nodiscard]] int per_kv_head() const {
+    return kv_heads() > 1 ? static_cast<int>(task_->heads * sequence().queries) : count_;
+  }
   [[nodiscard]] int64_t first_head() const { return task_->first_head; }
   [[nodiscard]] int64_t first_query() const { return first_query_; }
   [[nodiscard]] int64_t last_query() const { return last_query_; }
@@ -30,22 +34,24 @@ class Rows {
 
   // Whether a tensor with a head axis is the same for all these rows' heads.
   [[nodiscard]] bool heads_share(const Tensor& tensor) const {
-    return task_->heads == 1 || tensor.strides[1] == 0;
+    return task_->heads * task_->kv_heads == 1 || tensor.strides[1] == 0;
   }
 
   // Calls visit(row, head, query) for each row, counted from 0.
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
-    const int64_t first_head = task_->first_head;
-    const int64_t end_head = first_head + task_->heads;
-    int64_t head = first_head + task_->first_row + first_ - first_query_ * task_->heads;
+    const int64_t heads = task_->heads;
+    int64_t end_head = task_->first_head + heads;
+    int64_t head = task_->first_head + task_->first_row + first_ - first_query_ * heads;
     int64_t query = first_query_;
     for (int row = 0; row < count_; ++row) {
       visit(row, head, query);
-      if (++head == end_head) {
-        head = first_head;
-        ++query;
+      if (++head < end_head) continue;
+      if (++query > last_query_) {
+        query = first_query_;
+        end_head += heads;
       }
+      head = end_head - heads;
     }
   }
 
@@ -73,6 +79,11 @@ class Rows {
   }
 
  private:
+  static int64_t query_of(const AttentionTask& task, int row) {
+    const int64_t number = task.first_row + row;
+    return task.heads == 1 || number == 0 ? number : number / task.heads;
+  }
+
   const AttentionTask* task_;
   int first_;  // within the task
   int count_;

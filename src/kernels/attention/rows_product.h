@@ -21,6 +21,7 @@ struct RowsProduct {
   int64_t c_stride;
   Mode mode;
   const float* rescale;
+  const float* start;  // if not null, sums laid out like c, whose chains this product continues
 };
 
 inline constexpr int kMaxTileRows = kMultipliesByLane ? tile_rows(4) : 6;
@@ -35,6 +36,11 @@ HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
   };
   Tile<rows, vectors> tile;
   tile.clear();
+  if (product.start != nullptr) {
+    tile.for_each([&](Vec& sum, int row, int vector) SOFTLANE_LAMBDA {
+      sum = load(product.start + (c(row, vector) - product.c));
+    });
+  }
   const auto b_row = [&](int64_t i) {
     return reinterpret_cast<const T*>(product.b[i]) + product.b_first + column * product.b_step;
   };
@@ -71,7 +77,8 @@ HWY_INLINE void multiply_columns(const RowsProduct& product, int64_t column,
 }
 
 template <class T, int rows>
-HWY_NOINLINE void multiply_rows(const RowsProduct product, Prefetcher& prefetcher) {
+HWY_NOINLINE void multiply_rows(const RowsProduct& given, Prefetcher& prefetcher) {
+  const RowsProduct product = given;  // a copy that no store can alias
   constexpr int kVectors = tile_vectors(rows);
   int64_t column = product.begin;
   // Two tiles of 2 vectors beat 3 and 1.
@@ -86,22 +93,24 @@ HWY_NOINLINE void multiply_rows(const RowsProduct product, Prefetcher& prefetche
 }
 
 // Takes the rows in groups of nearly equal size.
-inline void multiply(RowsProduct product, int rows, DType dtype, Prefetcher& prefetcher) {
-  using Function = void (*)(RowsProduct, Prefetcher&);
+HWY_INLINE void multiply(RowsProduct&& product, int rows, DType dtype, Prefetcher& prefetcher) {
+  using Function = void (*)(const RowsProduct&, Prefetcher&);
   const Function* by_rows = with_storage_type(dtype, []<class T>(T) -> const Function* {
     static constexpr Function kTable[] = {multiply_rows<T, 1>, multiply_rows<T, 2>,
                                           multiply_rows<T, 3>, multiply_rows<T, 4>,
                                           multiply_rows<T, 5>, multiply_rows<T, kMaxTileRows>};
     return kTable;
   });
-  for (int64_t groups = ceil_div(rows, kMaxTileRows); groups > 0; --groups) {
+  for (int64_t groups = ceil_div(rows, kMaxTileRows); groups > 1; --groups) {
     const int taken = rows / static_cast<int>(groups);
     by_rows[taken - 1](product, prefetcher);
     product.a += taken * kBlockKeys;
     product.c += taken * product.c_stride;
     product.rescale += taken;
+    if (product.start != nullptr) product.start += taken * product.c_stride;
     rows -= taken;
   }
+  by_rows[rows - 1](product, prefetcher);
 }
 
 SOFTLANE_END_ISA

@@ -15,6 +15,7 @@ struct Scratch {
   int64_t value_width;  // and of `outputs`
   float* queries;
   float* outputs;
+  float* block_outputs;  // of the current block's strips so far
   float* scores;
   float* bias;
   float* key_copy;
@@ -29,6 +30,7 @@ struct Scratch {
         value_width(round_up(problem.value_dim, kWidestLanes)),
         queries(arena.take<float>(round_up(rows, kPanelRows) * query_width)),
         outputs(arena.take<float>(round_up(rows, kPanelRows) * value_width)),
+        block_outputs(arena.take<float>(std::min(rows, kMaxPanelRows) * value_width)),
         scores(arena.take<float>(int64_t{kMaxPanelRows} * kBlockKeys)),
         bias(arena.take<float>(present(problem.mask) ? kMaxPanelRows * kBlockKeys : 0)),
         key_copy(arena.take<float>(kBlockKeys * StoredBlock::copy_stride(problem.dim))),
@@ -52,10 +54,11 @@ struct PanelState {
   alignas(kCacheLine) float slopes[kMaxPanelRows];
 
   // The lowest float, unlike -inf, gives exp(score - max) = 0 while a row has seen no key.
-  void reset(int64_t output_floats) {
-    std::fill_n(max, kMaxPanelRows, kLowest);
-    std::fill_n(sum, kMaxPanelRows, 0.0F);
-    std::fill_n(outputs, output_floats, 0.0F);
+  void reset_softmax() {
+    for (int row = 0; row < rows.count(); row += kLanes) {
+      store(splat(kLowest), max + row);
+      store(zero(), sum + row);
+    }
   }
 
   // Takes in a block's largest scores for the vector of rows at `row`, and returns their new max.

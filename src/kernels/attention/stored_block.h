@@ -33,8 +33,7 @@ class StoredBlock {
   void open(const AttentionProblem& problem, const AttentionTask& task, int64_t block,
             KeyRange range) {
     range_ = range;
-    copied_ = false;
-    checked_ = non_finite_ = 0;
+    start_head(0);
     const int64_t step = store_.strides[2] * element_size(store_.dtype);
     evenly_spaced_ = in_fours_ = true;
     for_each_run(problem, task, store_, block, range,
@@ -55,29 +54,39 @@ class StoredBlock {
                  });
   }
 
+  // Turns to another of a joined task's KV heads. The rows below are that head's.
+  void select(int head) {
+    if (head != head_) start_head(head);
+  }
+  [[nodiscard]] int head() const { return head_; }
+
   [[nodiscard]] int64_t width() const { return store_.shape[3]; }
   // The scale of each key, or null if there are none. Rows below are not multiplied by it.
   [[nodiscard]] const float* scales() const { return present(scale_) ? scales_ : nullptr; }
 
   // Whether scattered(4) gives f32 rows in place, with each four of them key_stride() apart.
   [[nodiscard]] bool in_f32_fours() const {
-    return in_fours_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && width() % 4 == 0;
+    return in_fours_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && width() >= 4;
   }
   [[nodiscard]] int64_t key_stride() const { return store_.strides[2]; }
 
-  // Each key's row of `dtype`. Its elements are adjacent, and whole vectors of `step` can be read.
+  // Each key's row of `dtype` begins at element `first` of `rows`. Its elements are adjacent, and
+  // at least `least` of them can be read.
   struct Scattered {
     const std::byte* const* rows;
+    int64_t first;
     DType dtype;
   };
-  Scattered scattered(int step) {
-    if (!copied_ && store_.strides[3] == 1 && width() % step == 0) return {stored_, store_.dtype};
+  Scattered scattered(int least) {
+    if (!copied_ && store_.strides[3] == 1 && width() >= least) {
+      return {stored_, head_ * store_.strides[1], store_.dtype};
+    }
     copy();
     for (int key = 0; key < kBlockKeys; ++key) {
       const int in_range = std::clamp(key, range_.begin, range_.end - 1);
       copied_rows_[key] = reinterpret_cast<const std::byte*>(copied_row(in_range));
     }
-    return {copied_rows_, SOFTLANE_F32};
+    return {copied_rows_, 0, SOFTLANE_F32};
   }
 
   // The rows from `key` on, as an f32 matrix, for `readers` panels.
@@ -90,7 +99,7 @@ class StoredBlock {
     const bool crowded = store_.strides[2] % 256 == 0 && readers > 2;
     if (!copied_ && store_.dtype == SOFTLANE_F32 && store_.strides[3] == 1 && evenly_spaced_ &&
         !crowded) {
-      return {reinterpret_cast<const float*>(stored_[key]), store_.strides[2]};
+      return {stored_row<float>(key), store_.strides[2]};
     }
     copy();
     return {copied_row(key), copy_stride(width())};
@@ -116,10 +125,22 @@ class StoredBlock {
   }
 
   void read_stored(int key, float* row) const {
-    read_floats(stored_[key], store_.dtype, store_.strides[3], row, width());
+    with_storage_type(store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+      convert(stored_row<T>(key), store_.strides[3], row, 1, width());
+    });
   }
 
  private:
+  void start_head(int head) {
+    head_ = head;
+    copied_ = false;
+    checked_ = non_finite_ = 0;
+  }
+
+  template <class T>
+  [[nodiscard]] const T* stored_row(int key) const {
+    return reinterpret_cast<const T*>(stored_[key]) + head_ * store_.strides[1];
+  }
   [[nodiscard]] float* copied_row(int key) const { return copy_ + key * copy_stride(width()); }
 
   void copy() {
@@ -131,7 +152,7 @@ class StoredBlock {
       for (int key = range_.begin; key < range_.end; ++key) {
         float* row = copied_row(key);
         if (count % kLanes != 0) store(zero(), row + count / kLanes * kLanes);
-        convert(reinterpret_cast<const T*>(stored_[key]), stride, row, 1, count);
+        convert(stored_row<T>(key), stride, row, 1, count);
       }
     });
   }
@@ -144,8 +165,7 @@ class StoredBlock {
     with_float_type(copied_ ? SOFTLANE_F32 : store_.dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
       for (; keys != 0 && width() > 0; keys &= keys - 1) {
         const int key = std::countr_zero(keys);
-        const auto* row = static_cast<const T*>(copied_ ? static_cast<const void*>(copied_row(key))
-                                                        : stored_[key]);
+        const T* row = copied_ ? reinterpret_cast<const T*>(copied_row(key)) : stored_row<T>(key);
         Vec of_row = hn::Sub(load(row + last), load(row + last));
 #pragma GCC unroll 4
         for (int64_t i = 0; i < last; i += kLanes)
@@ -160,12 +180,13 @@ class StoredBlock {
   const Tensor& scale_;
   float* copy_;
   KeyRange range_;
+  int head_;
   bool evenly_spaced_;
   bool in_fours_;
   bool copied_;
   KeyBits checked_;
   KeyBits non_finite_;
-  const std::byte* stored_[kBlockKeys];
+  const std::byte* stored_[kBlockKeys];  // the first KV head's
   const std::byte* copied_rows_[kBlockKeys];
   float scales_[kBlockKeys];
 };

@@ -159,11 +159,10 @@ class Backward {
       const auto from = [&](const Tensor& tensor, int64_t query) {
         const int64_t offset =
             offset_of(tensor, task_.sequence.index, head, task_.sequence.first_query + query);
-        return Prefetcher::Stream(tensor, address(tensor, offset));
+        return Prefetcher::Stream::of(tensor, address(tensor, offset), queries);
       };
-      prefetcher_.add(from(forward_.q, ahead), from(problem_.grad_out, ahead), queries);
-      prefetcher_.add(from(forward_.out, ahead), from(problem_.grad_q, rows_.first_query()),
-                      queries);
+      prefetcher_.add(from(forward_.q, ahead), from(problem_.grad_out, ahead));
+      prefetcher_.add(from(forward_.out, ahead), from(problem_.grad_q, rows_.first_query()));
     }
     prefetcher_.pace(panel_count_ * QueryLanes::prefetch_steps(forward_, task_.rows) * 2);
   }

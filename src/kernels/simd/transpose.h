@@ -19,11 +19,20 @@ HWY_INLINE void transpose_quads(Vec (&x)[4]) {
   x[3] = hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23));
 }
 
+// The 128-bit blocks at `low` and `high`, as a vector of two. On AMD, inserting one from memory
+// would take a multiply-add's turn, and a blend does not.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_two_blocks(D d, const T* low, const T* high) {
+  return hn::ConcatUpperLower(d, hn::LoadDup128(d, high), hn::LoadDup128(d, low));
+}
+
 // Block b of the result is the four floats at row(first + 4 b).
 template <class D, class Row>
 HWY_INLINE hn::Vec<D> load_quads(D d, const Row& row, int first) {
   if constexpr (hn::MaxLanes(D()) == 4) {
     return hn::LoadU(d, row(first));
+  } else if constexpr (kLanes == 8) {
+    return load_two_blocks(d, row(first), row(first + 4));
   } else {
     const hn::Half<D> half;
     return hn::Combine(d, load_quads(half, row, first + hn::MaxLanes(hn::Half<D>())),
