@@ -130,7 +130,7 @@ step_clang() {
   ! grep -qw avx512bw /proc/cpuinfo || isas+=";avx512"
   configure clang -DSOFTLANE_ISAS="$isas" -DSOFTLANE_HIGHWAY_INCLUDE_DIR="$highway/include"
   cmake --build --preset clang --target softlane_cli
-  build/clang/bin/softlane selftest
+  build/clang/bin/softlane selftest --seed 1
   has_committed_digests build/clang/bin/softlane
   is_x86 || return 0
   for isa in AVX512 SSE4 PORTABLE NEON; do
@@ -163,7 +163,7 @@ step_old_cpus() {
     local softlane=(qemu-x86_64 -cpu "${pair%:*}" build/release/bin/softlane)
     report=$("${softlane[@]}" info 2>/dev/null)
     grep -E "^chosen: +${pair#*:}\b" <<<"$report"
-    "${softlane[@]}" selftest --isa "${pair#*:}" 2>&1 | sed '/TCG doesn.t support/d'
+    "${softlane[@]}" selftest --seed 1 --isa "${pair#*:}" 2>&1 | sed '/TCG doesn.t support/d'
   done
 }
 
@@ -177,9 +177,9 @@ step_wide_instructions() {
 step_avx512() {
   only_on_x86
   build_release softlane_cli
-  local runner=() report status=0
-  grep -qw avx512bw /proc/cpuinfo || runner=(scripts/on-bochs)
-  report=$("${runner[@]}" build/release/bin/softlane selftest --isa avx512) || status=$?
+  local softlane=(build/release/bin/softlane) report status=0
+  grep -qw avx512bw /proc/cpuinfo || softlane=(scripts/on-bochs "${softlane[@]}")
+  report=$("${softlane[@]}" selftest --seed 1 --isa avx512) || status=$?
   echo "$report"
   ((status != 125)) || skip "avx512: this CPU lacks it, and Bochs did not run"
   ((status == 0))
