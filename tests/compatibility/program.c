@@ -126,10 +126,41 @@ static void check_the_rest(void) {
   NEAR(out[0], (5 * 1 + 4 * 3) / 9.0);
 }
 
+static void check_state_and_packed_matrix(void) {
+  const softlane_tensor identity = F32(kIdentity, 2, 2);
+  const softlane_tensor values = F32(kValues, 2, 2);
+  float out[4];
+
+  const softlane_linear_state_args shape = {sizeof shape, 1, 2, 2, 1};
+  softlane_linear_attention_args linear = {sizeof linear,
+                                           identity,
+                                           identity,
+                                           values,
+                                           F32(out, 2, 2),
+                                           SOFTLANE_CAUSAL,
+                                           SOFTLANE_FEATURE_MAP_IDENTITY,
+                                           .unnormalized = 1};
+  CALL(softlane_linear_state_create(&shape, &linear.state));
+  CALL(softlane_linear_attention(&linear, NULL));
+  CALL(softlane_linear_attention(&linear, NULL));
+  REQUIRE(softlane_linear_state_length(linear.state) == 4);
+  NEAR(out[3], 8);
+  softlane_linear_state_destroy(linear.state);
+
+  softlane_packed_matrix* packed = NULL;
+  CALL(softlane_packed_matrix_create(&values, NULL, &packed));
+  const softlane_matmul_args product = {sizeof product, values, .packed_b = packed,
+                                        .out = linear.out};
+  CALL(softlane_matmul(&product, NULL));
+  NEAR(out[3], 22);
+  softlane_packed_matrix_destroy(packed);
+}
+
 int main(void) {
   check_softmax();
   check_attention();
   check_cache_and_layer();
   check_the_rest();
+  check_state_and_packed_matrix();
   return 0;
 }
