@@ -76,8 +76,8 @@ TEST_P(SoftmaxBits, AnyStrides) {
 
 TEST_P(SoftmaxBits, AMiddleAxis) {
   for (const int64_t width : {2, 15, 17, 64, 65, 256, 330, 4100}) {
-    for (const int64_t inner : {3, 16, 29, 70}) {
-      if (width * inner > 150000) continue;
+    for (const int64_t inner : {3, 8, 16, 29, 48, 70, 300}) {
+      if (width * inner > (inner < 100 ? 150000 : 5000)) continue;
       for (int repeat = 0; repeat < (width < 100 ? 4 : 1); ++repeat) {
         Random random(width * 1000 + inner * 10 + repeat);
         Case c({width < 100 ? 2 : 1, inner, width}, random);
@@ -181,6 +181,42 @@ TEST_P(SoftmaxBits, AnyThreadsEvenWithinOneRowSlow) {
     const Array expected = c.run(context());
     EXPECT_TRUE(same_bits(c.run(context(2)), expected));
     EXPECT_TRUE(same_bits(c.run(backwards_pool(GetParam(), 5)), expected));
+  }
+}
+
+// Along a row, up to 8 blocks are taken at once. Rows that lie side by side go block by block.
+TEST_P(SoftmaxBits, SeveralBlocksAtOnceOrOneByOne) {
+  for (const int64_t width : {8195, 32768, 32769}) {
+    for (int repeat = 0; repeat < 4; ++repeat) {
+      Random random(width + repeat);
+      Case c({2, width}, random);
+      const Array expected = c.run(context());
+      c.x = column_major(c.x);
+      ASSERT_TRUE(same_bits(c.run(context()), expected)) << width << ", repeat " << repeat;
+    }
+  }
+}
+
+// 32 MiB of results bypass the cache, a whole line at a time, unless they are made in place.
+TEST_P(SoftmaxBits, AnOutputTooLargeForTheCacheSlow) {
+  constexpr int64_t kElements = int64_t{1} << 23;
+  const std::vector<double> noise = Array::normal({10007}, 1, SOFTLANE_F32, 30).values();
+  std::vector<float> x(kElements + 5000);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(noise[i % 10007]);
+  for (const int64_t width : {19, 4100}) {
+    const int64_t rows = kElements / width + 1;
+    const int64_t offset = width % 16;
+    const int log = width == 19 ? 0 : 1;
+    std::vector<float> expected(x.size(), 7);
+    std::vector<float> actual = expected;
+    std::copy_n(x.begin(), rows * width, expected.begin() + offset);
+    const Tensor in_place = view(expected.data() + offset, {rows, width});
+    softmax({.x = in_place, .out = in_place, .log = log}, context(2));
+    softmax({.x = view(x.data(), {rows, width}),
+             .out = view(actual.data() + offset, {rows, width}),
+             .log = log},
+            context(2));
+    EXPECT_TRUE(actual == expected) << width;
   }
 }
 

@@ -334,11 +334,68 @@ TEST_P(Softmax, ALoneElementGetsExactlyOne) {
     EXPECT_LE(y, 0);
 }
 
+TEST_P(Softmax, ALogProbabilityNearZeroKeepsItsDigits) {
+  for (const int64_t width : {3, 16, 77, 4100, 33000}) {
+    for (const double gap : {5.0, 18.0, 60.0}) {
+      for (const int peaks : {1, 2}) {
+        const Array x({width});
+        x.fill(3 - gap);
+        x.set({width - 1}, 3);
+        if (peaks == 2) x.set({0}, 3);
+        const double y = -std::log1p(peaks - 1 + (width - peaks) * std::exp(-gap));
+        EXPECT_NEAR(softmax_of(x, context(), {.log = 1}).at({width - 1}), y,
+                    kEpsilon * (8 + 2 * gap) * -y)
+            << "width " << width << ", gap " << gap << ", peaks " << peaks;
+      }
+    }
+  }
+}
+
+// A shortcut that takes a mask's low values for -inf must not be fooled by an x that makes up for
+// one.
+TEST_P(Softmax, ALowBiasIsNotHiding) {
+  const Array zeros = Array::generate({40}, [](int64_t) { return 0; });
+  for (const float scale : {0.3F, 1e30F}) {
+    for (const int64_t column : {0, 9, 21, 39}) {
+      const Array x = zeros.copy();
+      const Array mask = zeros.copy();
+      x.set({column}, 1e4 / scale);
+      mask.set({column}, -1e4);
+      EXPECT_TRUE(meets_tolerance(x, context(), {.mask = mask, .scale = scale})) << scale;
+    }
+  }
+}
+
 // Subnormals are where a CPU's time depends on the values.
 TEST_P(Softmax, NeverGivesASubnormal) {
   const Array x = Array::generate({2000}, [](int64_t i) { return i < 1000 ? 0 : -0.05 * i; });
   EXPECT_TRUE(meets_tolerance(x, context()));
   for (const double y : softmax_of(x, context()).values()) ASSERT_TRUE(y == 0 || y >= 0x1p-126);
+}
+
+// Some ISAs flush in hardware and some by a comparison. All must draw the line at the same float:
+// the product is rounded to 24 bits first.
+TEST_P(Softmax, FlushesExactlyTheResultsThatRoundBelowTheLeastNormal) {
+  constexpr int64_t kRows = 8000;
+  const auto score = [](int64_t row) { return -0.5 - 1e-4 * row; };
+  const auto edge = [&](int64_t row) { return std::log(0x1p-126 * (3 + std::exp(score(row)))); };
+  // Beside one 0, a tiny term is its own result. The result of a 0 is 1 / sum.
+  const Array terms = softmax_of(
+      Array::generate({kRows, 2}, [&](int64_t i) { return i % 2 == 0 ? edge(i / 2) : 0; }),
+      context());
+  const Array y =
+      softmax_of(Array::generate({kRows, 5},
+                                 [&](int64_t i) {
+                                   return i % 5 == 0 ? edge(i / 5) : i % 5 == 1 ? score(i / 5) : 0;
+                                 }),
+                 context());
+  int on_the_line = 0;
+  for (int64_t row = 0; row < kRows; ++row) {
+    const auto scaled = static_cast<float>(0x1p126 * terms.at({row, 0}) * y.at({row, 4}));
+    on_the_line += scaled == 1 || scaled == std::nextafter(1.0F, 0.0F) ? 1 : 0;
+    ASSERT_EQ(y.at({row, 0}), scaled < 1 ? 0 : 0x1p-126 * scaled) << row;
+  }
+  EXPECT_GT(on_the_line, 20);
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include <array>
 #include <limits>
 #include <span>
-#include <utility>
 
 #include "dispatch/kernels.h"
 #include "kernels/softmax/softmax.h"
@@ -17,12 +16,16 @@ namespace {
 
 // On the high side, since a second core also brings a second L2 cache.
 constexpr double kCyclesPerElement = 2;
-// A tile's inputs and outputs stay in or near L1 through the three passes.
-constexpr int64_t kTileElements = 4096;
+// A tile's x and `out`, and the next tile's x, stay in L1 together.
+constexpr int64_t kTileElements = 2048;
+// So large an `out` has left the cache before anyone reads it. Bypassing the cache ends in a wait
+// for memory, which takes some work to pay for.
+constexpr int64_t kUncachedElements = int64_t{1} << 23;
+constexpr int64_t kLeastBypassingElements = 8 * kTileElements;
 // Enough for the workers to end together, yet each task is a long run of memory.
 constexpr int64_t kTasksPerWorker = 4;
 
-using PerRow = std::array<float, kSoftmaxMaxTileRows>;
+using PerRow = std::array<float, kSoftmaxMaxAlongRows>;
 
 struct BlockResult {
   PerRow of_rows;  // maxima, then sums
@@ -46,9 +49,10 @@ class SoftmaxPlan {
     const int64_t rows = elements / problem.width();
     workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
     const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
-    const bool may_go_across = rows * 2 > kernels.across_rows || line <= kSoftmaxStep;
-    tile_floats_ = std::max(std::min(rows * line, kTileElements),
-                            line * (may_go_across ? kernels.across_rows : rows));
+    tile_floats_ = std::max({std::min(rows * line, kTileElements),
+                             line * std::min<int64_t>(rows, kernels.across_rows),
+                             int64_t{kernels.lanes} * kernels.across_rows,
+                             std::min(problem.width(), kSoftmaxMaxWholeWidth)});
     Arena measure;
     take(measure);
     worker_bytes_ = measure.used();
@@ -164,9 +168,8 @@ class LongRows {
                });
     PerRow sums{};
     for (int64_t row = 0; row < tile.rows; ++row) {
-      double sum = 0;
-      for (int64_t block = 0; block < plan_.blocks; ++block) sum += results_[block].of_rows[row];
-      sums[row] = static_cast<float>(sum);
+      sums[row] = join_block_sums(plan_.blocks,
+                                  [&](int64_t block) { return results_[block].of_rows[row]; });
     }
     for_blocks(tile, Direction::kDown, quick_span(tile),
                [&](const SoftmaxTile& part, const auto& scratch, Results) {
@@ -182,16 +185,25 @@ class LongRows {
   BlockResult* results_;
 };
 
-// Rows take a lane each if they are shorter than a vector, or lie side by side and fill most lanes.
-bool goes_across(const SoftmaxKernels& kernels, const RowView& x, int64_t rows, int64_t width) {
-  return width < kernels.lanes || (x.has_adjacent_rows() && 4 * rows >= 3 * kernels.across_rows);
+// Rows take a lane each if they are shorter than a vector. Enough of them also do if they lie side
+// by side, or if they would waste half of a second vector and are quick to transpose.
+bool goes_across(const SoftmaxKernels& kernels, const SoftmaxTile& tile) {
+  if (tile.width < kernels.lanes) return true;
+  if (tile.rows < kernels.across_rows && tile.rows % kernels.lanes != 0) return false;
+  const bool wastes_lanes = tile.width > kernels.lanes && 2 * tile.width <= 3 * kernels.lanes;
+  return tile.x.has_adjacent_rows() || (wastes_lanes && tile.is_plain());
 }
 
-int64_t rows_per_tile(const SoftmaxKernels& kernels, const RowView& x, int64_t width) {
-  const int64_t fitting = kTileElements / round_up(width, kSoftmaxSumLanes);
+int64_t rows_per_tile(const SoftmaxKernels& kernels, const SoftmaxTile& sheet) {
+  if (goes_across(kernels, sheet)) {
+    const int64_t rows =
+        std::clamp<int64_t>(kTileElements / sheet.width, kernels.across_rows, kSoftmaxMaxTileRows);
+    return rows - rows % kernels.across_rows;
+  }
+  const int64_t fitting = kTileElements / round_up(sheet.width, kSoftmaxSumLanes);
   // Rows that share cache lines are read together.
-  const int64_t least = x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
-  const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxTileRows);
+  const int64_t least = sheet.x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
+  const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxAlongRows);
   return rows > kernels.lanes ? rows - rows % kernels.lanes : rows;
 }
 
@@ -209,26 +221,47 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
 
   const RowGrid grid({&problem.x, &problem.mask, &problem.out}, problem.axis);
   const int64_t width = problem.width();
-  const bool across = goes_across(plan.kernels, grid.view(0, 0), grid.rows_per_sheet(), width);
-  const int64_t tile_rows =
-      across ? plan.kernels.across_rows : rows_per_tile(plan.kernels, grid.view(0, 0), width);
+  const auto sheet_at = [&](int64_t number) {
+    return SoftmaxTile{.x = grid.view(0, number),
+                       .mask = present(problem.mask) ? grid.view(1, number) : RowView(),
+                       .out = grid.view(2, number),
+                       .rows = grid.rows_per_sheet(),
+                       .width = width,
+                       .options = problem.options};
+  };
+  const bool across = goes_across(plan.kernels, sheet_at(0));
+  const int64_t tile_rows = rows_per_tile(plan.kernels, sheet_at(0));
+  const int64_t tiles_per_sheet = ceil_div(grid.rows_per_sheet(), tile_rows);
   const int64_t tiles = tile_count(grid, tile_rows);
+  // In place, reading x has brought `out` into the cache already.
+  const bool uncached =
+      element_count(problem.out) >= kUncachedElements && problem.x.data != problem.out.data;
 
-  const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
-    const SoftmaxScratch scratch = plan.memory_of(first_worker, memory).scratch;
-    SoftmaxTile whole_sheet{.width = width, .options = problem.options};
-    int64_t current = -1;
-    for_each_tile(grid, tile_rows, begin, end, [&](int64_t sheet, int64_t row, int64_t rows) {
-      if (std::exchange(current, sheet) != sheet) {
-        whole_sheet.x = grid.view(0, sheet);
-        whole_sheet.mask = grid.view(1, sheet);
-        whole_sheet.out = grid.view(2, sheet);
-      }
-      SoftmaxTile tile = whole_sheet.part(row, rows, 0, width);
-      tile.across = across && goes_across(plan.kernels, tile.x, rows, width);
-      if (plan.blocks == 1) return plan.kernels.whole(tile, scratch);
+  // Runs a tile from `row` on, and as many more like it as the kernel takes. Returns the rows done.
+  const auto run_from = [&](const SoftmaxTile& sheet, int64_t row, int64_t end_row,
+                            int first_worker, int workers) {
+    int64_t rows = std::min(tile_rows, end_row - row);
+    // Rows that do not fill a vector would have the whole tile copied, so they go apart.
+    if (across && rows > plan.kernels.across_rows) rows -= rows % plan.kernels.lanes;
+    SoftmaxTile tile = sheet.part(row, rows, 0, width);
+    tile.across = across && goes_across(plan.kernels, tile);
+    if (plan.blocks > 1 && (rows > 1 || workers > 1 || width > kSoftmaxMaxWholeWidth)) {
       LongRows(plan, execution, memory, first_worker, workers).run(tile);
-    });
+      return rows;
+    }
+    const int64_t count = (end_row - row) / rows;
+    tile.bypasses_cache = uncached && count * rows * width >= kLeastBypassingElements;
+    plan.kernels.whole(tile, count, plan.memory_of(first_worker, memory).scratch);
+    return count * rows;
+  };
+  const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
+    for (int64_t number = begin / tiles_per_sheet; number * tiles_per_sheet < end; ++number) {
+      const SoftmaxTile sheet = sheet_at(number);
+      const int64_t first_tile = number * tiles_per_sheet;
+      const int64_t end_row = std::min((end - first_tile) * tile_rows, sheet.rows);
+      int64_t row = std::max<int64_t>(begin - first_tile, 0) * tile_rows;
+      while (row < end_row) row += run_from(sheet, row, end_row, first_worker, workers);
+    }
   };
 
   // Long tiles that would leave workers idle at the end are each split among them instead.

@@ -39,9 +39,6 @@ LEFT = {
     "logsoftmax_small_log_probability_float64_axis_-1": "type is double",
     "logsoftmax_tied_maxima": "type is double",
 }
-# These run, but ask for -3e-8 to three digits. A log-softmax near 0 has an absolute error bound,
-# so they are expected to fail, and are checked against that bound.
-NEAR_ZERO = {f"logsoftmax_small_log_probability_float32_axis_{axis}" for axis in (0, 1, -1)}
 
 
 def with_float_edges(model):
@@ -71,7 +68,7 @@ def test_every_operator_has_cases():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_node(name, request):
+def test_node(name):
     case = CASES[name]
     model, report = softlane.onnx.rewrite(case.model, all_operators=True)
     if name in LEFT:
@@ -87,7 +84,4 @@ def test_node(name, request):
         feeds = {value.name: x for value, x in zip(model.graph.input, arrays, strict=True)}
         wanted = list(map(as_array, outputs))
         actual = [x.astype(y.dtype) for x, y in zip(run(model, feeds), wanted, strict=True)]
-        if name in NEAR_ZERO:
-            np.testing.assert_allclose(actual, wanted, rtol=2**-23, atol=2**-23)
-            request.applymarker(pytest.mark.xfail(reason="3e-8 is lost beside 1", strict=True))
         Runner.assert_similar_outputs(wanted, actual, case.rtol, case.atol)

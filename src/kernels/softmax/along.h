@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/softmax/ahead.h"
+#include "kernels/softmax/normalizer.h"
 #include "kernels/softmax/softmax.h"
 #include "kernels/softmax/terms.h"
 
@@ -46,8 +47,98 @@ class Along {
 
   // Sums each row's terms, and writes what the last pass needs to `kept`, which may be x.
   template <Score score, bool log>
-  HWY_INLINE void sum_terms(const Inputs& in, Ahead ahead, const float* maxima, FloatLines kept,
+  HWY_INLINE void sum_terms(const Inputs& in, Ahead& ahead, const float* maxima, FloatLines kept,
                             float* sums) const {
+    if (width_ <= kSoftmaxBlock) return sum_block<score, log>(in, ahead, maxima, kept, sums);
+    // A longer row is alone. Its last block comes first, as its tail may overlap the block before.
+    HWY_ALIGN float block_sums[kSoftmaxMaxWholeWidth / kSoftmaxBlock][kLanes];
+    const int64_t blocks = ceil_div(width_, kSoftmaxBlock);
+    for (int64_t turn = 0; turn < blocks; ++turn) {
+      const int64_t block = turn == 0 ? blocks - 1 : turn - 1;
+      const int64_t first = block * kSoftmaxBlock;
+      Along(1, std::min(kSoftmaxBlock, width_ - first))
+          .sum_block<score, log>(in.from(first), ahead, maxima, {kept.data + first},
+                                 block_sums[block]);
+    }
+    store(splat(join_block_sums(blocks, [&](int64_t block) { return block_sums[block][0]; })),
+          sums);
+  }
+
+  // `out` may be `kept`.
+  template <bool log>
+  HWY_NOINLINE void normalize(FloatLines kept, const float* sums, FloatLines out) const {
+    const int64_t last = width_ - kLanes;
+    const Normalizers<log> normalizers(sums, rows_);
+    for_rows([&]<int vectors>(int64_t row) SOFTLANE_LAMBDA {
+      const Normalizer<log> normalized = normalizers[row];
+      const float* from = kept[row];
+      float* to = out[row];
+      const auto write = [&](int64_t i)
+                             SOFTLANE_LAMBDA { store(normalized(load(from + i)), to + i); };
+      const Vec tail = normalized(load(from + last));
+      if constexpr (vectors == kAnyCount) {
+        int64_t i = 0;
+        for (; i + (kBatch - 1) * kLanes <= last; i += kBatch * kLanes) {
+          for_batch([&](int k) SOFTLANE_LAMBDA { write(i + k * kLanes); });
+        }
+        for (; i < last; i += kLanes) write(i);
+      } else {
+        SOFTLANE_UNROLLED
+        for (int k = 0; k + 1 < vectors; ++k) write(k * kLanes);
+      }
+      store(tail, to + last);
+    });
+  }
+
+ private:
+  static constexpr int kParts = kSoftmaxSumLanes / kLanes;
+
+  struct Partials {
+    HWY_ALIGN float lanes[kSoftmaxMaxAlongRows][kSoftmaxSumLanes];
+    float* operator[](int64_t row) { return lanes[row]; }
+    FloatLines from(int64_t lane) { return {&lanes[0][lane], kSoftmaxSumLanes}; }
+  };
+
+  static constexpr int kAnyCount = 0;
+
+  // Calls visit<vectors>(row) for each row. A loop over very few vectors would cost more than they.
+  template <class Visit>
+  HWY_INLINE void for_rows(const Visit& visit) const {
+    const auto each = [&]<int vectors>() SOFTLANE_LAMBDA {
+      for (int64_t row = 0, rows = rows_; row < rows; ++row)
+        visit.template operator()<vectors>(row);
+    };
+    if (width_ <= kLanes) return each.template operator()<1>();
+    if (width_ <= 2 * kLanes) return each.template operator()<2>();
+    if (width_ <= 3 * kLanes) return each.template operator()<3>();
+    each.template operator()<kAnyCount>();
+  }
+
+  // Joins each row's first `count` partials, a vector of rows at a time.
+  template <int count, class Join>
+  HWY_INLINE void reduce(Partials& partials, float* results, const Join& join) const {
+    for (int64_t row = rows_, end = round_up(rows_, kLanes); row < end; ++row) {
+      for (int i = 0; i < count; i += kLanes) store(zero(), partials[row] + i);
+    }
+    for (int64_t row = 0; row < rows_; row += kLanes) {
+      Vec quads[4];
+      for_batch([&](int k) SOFTLANE_LAMBDA {
+        const auto quad = [&](int number) SOFTLANE_LAMBDA {
+          return load_quads(
+              kFloats, [&](int lane) { return partials[row + lane] + 4 * number; }, k);
+        };
+        if constexpr (count == 4) quads[k] = quad(0);
+        if constexpr (count == 8) quads[k] = join(quad(0), quad(1));
+        if constexpr (count == 16) quads[k] = join(join(quad(0), quad(2)), join(quad(1), quad(3)));
+      });
+      transpose_quads(quads);
+      store(join(join(quads[0], quads[2]), join(quads[1], quads[3])), results + row);
+    }
+  }
+
+  template <Score score, bool log>
+  HWY_NOINLINE void sum_block(const Inputs& in, Ahead& ahead, const float* maxima, FloatLines kept,
+                              float* sums) const {
     const int64_t steps_end = width_ - width_ % kSoftmaxStep;
     const int64_t vectors_end = width_ - width_ % kLanes;
     Partials partials;
@@ -73,80 +164,26 @@ class Along {
     if (steps_end > 0) sum_steps<score, log>(in, ahead, maxima, kept, partials);
     reduce<kSoftmaxSumLanes>(partials, sums,
                              [](Vec a, Vec b) SOFTLANE_LAMBDA { return hn::Add(a, b); });
+    if constexpr (log) sum_peaks(kept, sums);
   }
 
-  // `out` may be `kept`.
-  template <bool log>
-  HWY_NOINLINE void normalize(FloatLines kept, const float* sums, FloatLines out) const {
+  HWY_NOINLINE void sum_peaks(FloatLines exponents, float* sums) const {
     const int64_t last = width_ - kLanes;
-    HWY_ALIGN float normalizers[kSoftmaxMaxTileRows];
-    for (int64_t row = 0; row < rows_; row += kLanes)
-      store(normalizer<log>(load(sums + row)), normalizers + row);
+    const Mask overlapped = hn::FirstN(kFloats, round_up(width_, kLanes) - width_);
+    Partials partials;
     for_rows([&]<int vectors>(int64_t row) SOFTLANE_LAMBDA {
-      const Vec by = splat(normalizers[row]);
-      const float* from = kept[row];
-      float* to = out[row];
-      const auto write = [&](int64_t i) SOFTLANE_LAMBDA {
-        store(normalized<log>(load(from + i), by), to + i);
-      };
-      const Vec tail = normalized<log>(load(from + last), by);
-      if constexpr (vectors == kAnyCount) {
-        int64_t i = 0;
-        for (; i + (kBatch - 1) * kLanes <= last; i += kBatch * kLanes) {
-          for_batch([&](int k) SOFTLANE_LAMBDA { write(i + k * kLanes); });
-        }
-        for (; i < last; i += kLanes) write(i);
-      } else {
-        SOFTLANE_UNROLLED
-        for (int k = 0; k + 1 < vectors; ++k) write(k * kLanes);
-      }
-      store(tail, to + last);
+      const float* from = exponents[row];
+      const int64_t end = vectors == kAnyCount ? last : (vectors - 1) * kLanes;
+      IntVec peaks =
+          count_peaks(hn::Zero(kInts), hn::IfThenElse(overlapped, splat(1), load(from + last)));
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < end; i += kLanes) peaks = count_peaks(peaks, load(from + i));
+      store(hn::ConvertTo(kFloats, peaks), partials[row]);
     });
-  }
-
- private:
-  static constexpr int kParts = kSoftmaxSumLanes / kLanes;
-
-  struct Partials {
-    HWY_ALIGN float lanes[kSoftmaxMaxTileRows][kSoftmaxSumLanes];
-    float* operator[](int64_t row) { return lanes[row]; }
-    FloatLines from(int64_t lane) { return {&lanes[0][lane], kSoftmaxSumLanes}; }
-  };
-
-  static constexpr int kAnyCount = 0;
-
-  // Calls visit<vectors>(row) for each row. A loop over very few vectors would cost more than they.
-  template <class Visit>
-  HWY_INLINE void for_rows(const Visit& visit) const {
-    const auto each = [&]<int vectors>() SOFTLANE_LAMBDA {
-      for (int64_t row = 0, rows = rows_; row < rows; ++row)
-        visit.template operator()<vectors>(row);
-    };
-    if (width_ == kLanes) return each.template operator()<1>();
-    if (width_ <= 2 * kLanes) return each.template operator()<2>();
-    if (width_ <= 3 * kLanes) return each.template operator()<3>();
-    each.template operator()<kAnyCount>();
-  }
-
-  // Joins each row's first `count` partials, a vector of rows at a time.
-  template <int count, class Join>
-  HWY_INLINE void reduce(Partials& partials, float* results, const Join& join) const {
-    for (int64_t row = rows_, end = round_up(rows_, kLanes); row < end; ++row) {
-      for (int i = 0; i < count; i += kLanes) store(zero(), partials[row] + i);
-    }
+    HWY_ALIGN float peaks[kSoftmaxMaxAlongRows];
+    reduce<kLanes>(partials, peaks, [](Vec a, Vec b) SOFTLANE_LAMBDA { return hn::Add(a, b); });
     for (int64_t row = 0; row < rows_; row += kLanes) {
-      Vec quads[4];
-      for_batch([&](int k) SOFTLANE_LAMBDA {
-        const auto quad = [&](int number) SOFTLANE_LAMBDA {
-          return load_quads(
-              kFloats, [&](int lane) { return partials[row + lane] + 4 * number; }, k);
-        };
-        if constexpr (count == 4) quads[k] = quad(0);
-        if constexpr (count == 8) quads[k] = join(quad(0), quad(1));
-        if constexpr (count == 16) quads[k] = join(join(quad(0), quad(2)), join(quad(1), quad(3)));
-      });
-      transpose_quads(quads);
-      store(join(join(quads[0], quads[2]), join(quads[1], quads[3])), results + row);
+      store(with_peaks(load(sums + row), load(peaks + row)), sums + row);
     }
   }
 
@@ -196,9 +233,10 @@ class Along {
 
   // The whole steps, a row at a time. `partials` comes with the sums of the partial step, if any.
   template <Score score, bool log>
-  HWY_NOINLINE void sum_steps(const Inputs& inputs, Ahead ahead, const float* maxima,
+  HWY_NOINLINE void sum_steps(const Inputs& inputs, Ahead& shared_ahead, const float* maxima,
                               FloatLines kept, Partials& partials) const {
     const Inputs in = inputs;
+    Ahead ahead = shared_ahead;
     const int64_t end = width_ - width_ % kSoftmaxStep;
     // The steps' sums are joined afterwards: here that would take registers that the terms need.
     HWY_ALIGN float step_sums[kSoftmaxBlock / kSoftmaxStep * kSoftmaxSumLanes];
@@ -226,34 +264,44 @@ class Along {
           }
         }
       }
-      join_steps({step_sums, kSoftmaxSumLanes}, first, end_row, partials);
+      join_steps({step_sums, kSoftmaxSumLanes}, {partials[first], kSoftmaxSumLanes},
+                 end_row - first);
     }
+    shared_ahead = ahead;
   }
 
-  HWY_INLINE void join_steps(FloatLines steps, int64_t first_row, int64_t end_row,
-                             Partials& partials) const {
-    static_assert(kSoftmaxRun == 4 * kSoftmaxStep);
-    const int64_t count = width_ / kSoftmaxStep;
-    const int64_t loose = count % 4;
+  // A loop over the last run's few steps would cost more than they.
+  HWY_NOINLINE void join_steps(FloatLines steps, FloatLines partials, int64_t rows) const {
+    const int64_t loose = width_ % kSoftmaxRun / kSoftmaxStep;
+    if (loose == 0) join_runs<0>(steps, partials, rows);
+    if (loose == 1) join_runs<1>(steps, partials, rows);
+    if (loose == 2) join_runs<2>(steps, partials, rows);
+    if (loose == 3) join_runs<3>(steps, partials, rows);
+  }
+
+  template <int loose>
+  HWY_INLINE void join_runs(FloatLines steps, FloatLines partials, int64_t rows) const {
+    constexpr int kSteps = kSoftmaxRun / kSoftmaxStep;
+    static_assert(kSteps == 4);
+    const int64_t in_runs = width_ / kSoftmaxRun * kSteps;
     const bool has_rest = width_ % kSoftmaxStep != 0;
-    for (int64_t row = first_row; row < end_row; ++row, steps.data = steps[count]) {
+    for (int64_t row = 0; row < rows; ++row, steps.data = steps[in_runs + loose]) {
       SOFTLANE_UNROLLED
       for (int lane = 0; lane < kSoftmaxSumLanes; lane += kLanes) {
-        const auto step = [&](int64_t number)
-                              SOFTLANE_LAMBDA { return load(steps[number] + lane); };
-        Vec last_run = loose > 0 ? step(count - loose) : zero();
-        if (loose > 1) last_run = hn::Add(last_run, step(count - loose + 1));
-        if (loose > 2) last_run = hn::Add(last_run, step(count - 1));
-        if (has_rest) last_run = hn::Add(last_run, load(partials[row] + lane));
-        if (count >= 4) {
-          CompensatedSum sum{zero(), zero()};
-          for (int64_t i = 0; i < count - loose; i += 4) {
-            sum.add(hn::Add(hn::Add(hn::Add(step(i), step(i + 1)), step(i + 2)), step(i + 3)));
-          }
-          sum.add(last_run);
-          last_run = sum.total();
+        const auto run = [&](int64_t first, int count) SOFTLANE_LAMBDA {
+          Vec sum = count > 0 ? load(steps[first] + lane) : zero();
+          for (int i = 1; i < count; ++i) sum = hn::Add(sum, load(steps[first + i] + lane));
+          return sum;
+        };
+        Vec total = run(in_runs, loose);
+        if (has_rest) total = hn::Add(total, load(partials[row] + lane));
+        if (in_runs > 0) {
+          CompensatedSum sum{run(0, kSteps), zero()};
+          for (int64_t i = kSteps; i < in_runs; i += kSteps) sum.add(run(i, kSteps));
+          if (loose > 0 || has_rest) sum.add(total);
+          total = sum.total();
         }
-        store(last_run, partials[row] + lane);
+        store(total, partials[row] + lane);
       }
     }
   }

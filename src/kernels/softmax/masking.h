@@ -3,6 +3,8 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
+#include <utility>
 
 #include "kernels/softmax/staging.h"
 
@@ -32,11 +34,12 @@ struct HideByFlags {
 struct HideByAdding {
   HWY_INLINE Vec operator()(int64_t line, int64_t i) {
     const Vec values = load(in.x[line] + i);
-    const Vec mask = load(in.mask[line] + i);
-    const WordVec bits = hn::BitCast(kWords, mask);
-    // Doubling drops the sign, and taking 1 off makes 0 the largest.
-    least = hn::Min(least, hn::Sub(hn::Add(bits, bits), hn::Set(kWords, 1)));
-    largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(values)));
+    const Vec mask = in_turn(load(in.mask[line] + i));  // or it is loaded for each use
+    // Doubling drops the sign, and negating puts the smallest size on top, but leaves 0 below.
+    smallest = hn::Max(smallest, hn::Mul(hn::BitCast(kWords, mask), minus_two));
+    // Two sums take turns, or each step would wait for the last.
+    squares[0] = hn::MulAdd(values, values, squares[0]);
+    std::swap(squares[0], squares[1]);
     const Vec sum = hn::Add(values, mask);
     store(sum, to[line] + i);
     return sum;
@@ -44,18 +47,21 @@ struct HideByAdding {
 
   // The smallest size among the mask's values other than 0.
   [[nodiscard]] float least_mask() const {
-    const uint32_t doubled = hn::GetLane(hn::MinOfLanes(kWords, least));
-    return doubled == UINT32_MAX ? kInfinity : std::bit_cast<float>(doubled / 2 + 1);
+    const uint32_t doubled = -hn::GetLane(hn::MaxOfLanes(kWords, smallest));
+    return doubled == 0 ? kInfinity : std::bit_cast<float>(doubled / 2);
   }
-  // NaN if any is.
-  [[nodiscard]] float largest_x() const {
-    return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest)));
+  // No x is larger in size, but for rounding. It is NaN or infinite if any x is.
+  [[nodiscard]] float x_bound() const {
+    const IntVec bits = hn::BitCast(kInts, hn::Abs(hn::Add(squares[0], squares[1])));
+    return std::sqrt(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, bits))));
   }
 
   Inputs in;
   FloatLines to;
-  WordVec least;
-  IntVec largest;
+  WordVec smallest = hn::Zero(kWords);
+  // Hidden from the compiler, which would make two operations of the product.
+  WordVec minus_two = hn::BitCast(kWords, in_turn(hn::BitCast(kFloats, hn::Set(kInts, -2))));
+  Vec squares[2] = {splat(0x1p-120F), splat(0x1p-120F)};  // above any square that underflows
 };
 
 }  // namespace softmax

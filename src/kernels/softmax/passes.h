@@ -52,10 +52,10 @@ class Passes {
   void sum_terms(const float* maxima, FloatLines kept, float* sums) const {
     // With nothing visible, any finite shift makes every term 0.
     HWY_ALIGN float shifts[kSoftmaxMaxTileRows];
-    for (int64_t row = 0; row < padded_rows(); row += kLanes) {
+    for (int64_t row = 0; row < tile_.rows; row += kLanes) {
       store(larger(load(maxima + row), splat(kLowest)), shifts + row);
     }
-    const Ahead ahead = staging_.ahead();
+    Ahead ahead = staging_.ahead();
     with_layout([&](const auto& layout) SOFTLANE_LAMBDA {
       with_score([&]<Score score>() SOFTLANE_LAMBDA {
         tile_.options.log ? layout.template sum_terms<score, true>(in_, ahead, shifts, kept, sums)
@@ -65,12 +65,17 @@ class Passes {
   }
 
   void normalize(FloatLines kept, const float* sums) const {
-    with_layout([&](const auto& layout) SOFTLANE_LAMBDA {
-      tile_.options.log ? layout.template normalize<true>(kept, sums, staging_.results())
-                        : layout.template normalize<false>(kept, sums, staging_.results());
-    });
+    if (tile_.options.log) {
+      normalize<true>(kept, sums);
+    } else {
+      [[maybe_unused]] const FlushToZero flushing;
+      normalize<false>(kept, sums);
+    }
     staging_.write_out();
   }
+
+  // Goes on to the tile below, which is of the same size.
+  void move_down() { staging_.move_down(); }
 
   [[nodiscard]] const Staging& staging() const { return staging_; }
 
@@ -78,11 +83,10 @@ class Passes {
   // A score this far below the maximum has a term of exactly 0.
   static constexpr float kVanishingGap = 100;
 
-  [[nodiscard]] int64_t padded_rows() const { return tile_.across ? Across::kRows : tile_.rows; }
-
   template <class Visit>
   HWY_INLINE void with_layout(const Visit& visit) const {
-    tile_.across ? visit(Across(tile_.width)) : visit(Along(tile_.rows, staging_.padded_length()));
+    tile_.across ? visit(Across(staging_.padded_length(), tile_.width))
+                 : visit(Along(tile_.rows, staging_.padded_length()));
   }
 
   template <class Visit>
@@ -92,14 +96,22 @@ class Passes {
     if (score_ == Score::kAdded) visit.template operator()<Score::kAdded>();
   }
 
-  template <class ScoreAt>
-  HWY_NOINLINE ScoreAt run_find_maxima(const ScoreAt& given, float* maxima) const {
-    ScoreAt score_at = given;  // a copy that no store can alias
-    with_layout([&](const auto& layout) SOFTLANE_LAMBDA { layout.find_maxima(score_at, maxima); });
-    return score_at;
+  template <bool log>
+  HWY_INLINE void normalize(FloatLines kept, const float* sums) const {
+    const FloatLines results = staging_.results();
+    if (kCanStream && staging_.streams()) {
+      return stream_normalized<log>(kept.data, sums, tile_.rows, tile_.width, results.data);
+    }
+    with_layout([&](const auto& layout)
+                    SOFTLANE_LAMBDA { layout.template normalize<log>(kept, sums, results); });
   }
 
-  void find_score_maxima(float* maxima) const {
+  template <class ScoreAt>
+  HWY_INLINE void run_find_maxima(ScoreAt&& score_at, float* maxima) const {
+    with_layout([&](const auto& layout) SOFTLANE_LAMBDA { layout.find_maxima(score_at, maxima); });
+  }
+
+  HWY_NOINLINE void find_score_maxima(float* maxima) const {
     with_score([&]<Score score>() SOFTLANE_LAMBDA {
       run_find_maxima([in = in_](int64_t line, int64_t i)
                           SOFTLANE_LAMBDA { return rounded_score<score>(in, line, i); },
@@ -109,7 +121,7 @@ class Passes {
 
   // From each row's largest x to its largest score, for a scale above 0.
   void scale_maxima(float* maxima, float if_empty) const {
-    for (int64_t row = 0; row < padded_rows(); row += kLanes) {
+    for (int64_t row = 0; row < tile_.rows; row += kLanes) {
       const Vec x = load(maxima + row);
       store(hn::IfThenElse(hn::Eq(x, splat(-kInfinity)), splat(if_empty),
                            hn::Mul(x, splat(in_.scale))),
@@ -121,6 +133,7 @@ class Passes {
   [[nodiscard]] float hidden_x() const { return tile_.options.scale < 0 ? kInfinity : -kInfinity; }
 
   void read() {
+    score_ = score_of(tile_);
     in_ = {.x = staging_.read_x(hidden_x()), .scale = tile_.options.scale};
     if (score_ == Score::kAdded) in_.mask = staging_.read_float_mask();
   }
@@ -135,7 +148,7 @@ class Passes {
     return in_.scale > 0;
   }
 
-  void hide_by_flags(FloatLines to, float* largest_x) {
+  HWY_NOINLINE void hide_by_flags(FloatLines to, float* largest_x) {
     const FlagLines flags = staging_.read_bool_mask();
     if (tile_.options.mask_true_hides) {
       run_find_maxima(HideByFlags<true>{in_.x, flags, to, hidden_x()}, largest_x);
@@ -147,17 +160,16 @@ class Passes {
 
   // Most float masks hold only 0 and values so low that their terms are 0. Such a mask can be added
   // to x once, for the same bits at much less cost. Returns whether this one is such.
-  bool hide_by_adding(FloatLines to, float* largest_x, const float* maxima) {
+  HWY_NOINLINE bool hide_by_adding(FloatLines to, float* largest_x, const float* maxima) {
     const float sample = std::abs(in_.mask[0][1]);
     if (in_.scale <= 0 || (sample > 0 && sample < kVanishingGap)) return false;
-    const HideByAdding seen = run_find_maxima(
-        HideByAdding{in_, to, hn::Set(kWords, UINT32_MAX), hn::Zero(kInts)}, largest_x);
+    HideByAdding seen{in_, to};
+    run_find_maxima(seen, largest_x);
     // Whether the mask comes before the scale or after, an element must stay that far down.
     const float least = seen.least_mask();
-    const float reach =
-        std::max(in_.scale, 1.0F) *
-        (seen.largest_x() +
-         (least == kInfinity ? 0 : largest_size(maxima != nullptr ? maxima : largest_x)));
+    const float maximum =
+        least == kInfinity ? 0 : largest_size(maxima != nullptr ? maxima : largest_x);
+    const float reach = in_.scale * seen.x_bound() + std::max(in_.scale, 1.0F) * maximum;
     if (std::min(in_.scale, 1.0F) * least > 2 * reach + kVanishingGap &&
         (!tile_.options.log || least == kInfinity)) {
       in_.x = to;
@@ -177,7 +189,7 @@ class Passes {
     return hn::GetLane(hn::MaxOfLanes(kFloats, largest));
   }
 
-  const SoftmaxTile& tile_;
+  const SoftmaxTile& tile_;  // its addresses are the first tile's
   Staging staging_;
   Score score_;
   Inputs in_{};

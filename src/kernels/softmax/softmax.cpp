@@ -29,7 +29,7 @@ bool needs_f64(const SoftmaxTile& tile, const float* maxima) {
 constexpr float kNoShifts[kLanes] = {};
 
 // Whether f32 can serve a row depends on that row alone, never on its neighbours.
-void one_by_one(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {
+HWY_NOINLINE void one_by_one(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     const SoftmaxTile alone = tile.row(row);
     HWY_ALIGN float maxima[kLanes];
@@ -46,16 +46,25 @@ void one_by_one(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {
   }
 }
 
-void whole(const SoftmaxTile& tile, const SoftmaxScratch& scratch) {
+void whole(const SoftmaxTile& first, int64_t count, const SoftmaxScratch& scratch) {
   HWY_ALIGN float maxima[kSoftmaxMaxTileRows];
   HWY_ALIGN float sums[kSoftmaxMaxTileRows];
-  Passes passes(tile, scratch);
-  passes.find_row_maxima(maxima);
-  if (needs_f64(tile, maxima)) return one_by_one(tile, scratch);
+  Passes passes(first, scratch);
+  const Staging& staging = passes.staging();
   // Across, the lines of `out` may be a power of two apart, and then fall out of the cache.
-  const FloatLines kept = tile.across ? passes.staging().values() : passes.staging().results();
-  passes.sum_terms(maxima, kept, sums);
-  passes.normalize(kept, sums);
+  const bool keeps_in_out = !first.across && !staging.streams();
+  for (int64_t number = 0; number < count; ++number) {
+    if (number > 0) passes.move_down();
+    passes.find_row_maxima(maxima);
+    if (needs_f64(first, maxima)) {
+      one_by_one(first.part(number * first.rows, first.rows, 0, first.width), scratch);
+      continue;
+    }
+    const FloatLines kept = keeps_in_out ? staging.results() : staging.values();
+    passes.sum_terms(maxima, kept, sums);
+    passes.normalize(kept, sums);
+  }
+  if (staging.streams()) end_streaming();
 }
 
 bool find_maxima(const SoftmaxTile& tile, const SoftmaxScratch& scratch, float* maxima) {
@@ -84,6 +93,7 @@ void finish(const SoftmaxTile& tile, const SoftmaxScratch& scratch, const Softma
   passes.normalize(passes.staging().results(), sums);
 }
 
+static_assert(Across::kRows <= kSoftmaxMaxAlongRows);
 constexpr SoftmaxKernels kKernels{kLanes,    Across::kRows,    whole, find_maxima,
                                   needs_f64, find_f64_maximum, sum,   finish};
 

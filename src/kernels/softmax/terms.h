@@ -20,6 +20,11 @@ struct Inputs {
   [[nodiscard]] Inputs lines(int64_t first, int64_t step) const {
     return {{x[first], x.stride * step}, {mask[first], mask.stride * step}, scale};
   }
+  [[nodiscard]] Inputs from(int64_t column) const {
+    return {{x.data + column, x.stride},
+            {mask.data != nullptr ? mask.data + column : nullptr, mask.stride},
+            scale};
+  }
 };
 
 // max(x, best), and `best` where x is a quiet NaN.
@@ -53,7 +58,7 @@ template <Score score>
 HWY_INLINE Exponent exponent(const Inputs& in, int64_t line, int64_t i, Vec maximum) {
   const Vec x = load(in.x[line] + i);
   const Vec rounded = rounded_score<score>(in, line, i);
-  const Vec gap = hn::Sub(rounded, maximum);
+  const Vec gap = hn::Add(rounded, hn::Neg(maximum));  // x86 can add straight from memory
   if constexpr (score == Score::kPlain) return {gap, zero()};
   if constexpr (score == Score::kScaled) return {gap, hn::MulSub(x, splat(in.scale), rounded)};
   // low = scale x + (mask - rounded), where Knuth's two-sum gives the bracket exactly.
@@ -71,10 +76,10 @@ inline constexpr float kLargestF32Maximum = 0x1p14F;
 // Four vectors go through each stage together, since one alone would wait on its own latencies.
 inline constexpr int kBatch = 4;
 
-template <class Visit>
+template <int count = kBatch, class Visit>
 HWY_INLINE void for_batch(const Visit& visit) {
   SOFTLANE_UNROLLED
-  for (int k = 0; k < kBatch; ++k) visit(k);
+  for (int k = 0; k < count; ++k) visit(k);
 }
 
 // Has `x` computed by now. GCC would otherwise finish one vector of a batch before the next.
@@ -88,7 +93,8 @@ HWY_INLINE Vec in_turn(Vec x) {
 }
 
 // terms[k] = exp(exponent_of(k)): math.h's exp, taking a low part too. keep(k, value) is given what
-// the last pass needs, which is the term, or for a log-softmax its exponent.
+// the last pass needs, which is the term, or for a log-softmax its exponent. There a peak,
+// whose exponent is 0, has no term: it is counted instead, lest its 1 swallow the small terms.
 template <Score score, bool log, class ExponentOf, class Keep>
 HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec (&terms)[kBatch]) {
   const Vec floor = splat(kExpFloor);
@@ -99,13 +105,15 @@ HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec 
   Vec kept[kBatch];
   for_batch([&](int k) SOFTLANE_LAMBDA {
     const Exponent e = exponent_of(k);
-    r[k] = in_turn(at_least(e.gap, floor));
     kept[k] = e.gap;
+    // Beside an infinity `low` is NaN, and far below the maximum it may be huge.
     if constexpr (score != Score::kPlain) {
-      // Far below the maximum `low` may be huge, and beside an infinity it is NaN.
-      low[k] = hn::IfThenElseZero(hn::Gt(r[k], floor), e.low);
       kept[k] = hn::Add(e.gap, hn::IfThenElseZero(hn::Eq(e.low, e.low), e.low));
     }
+    r[k] = at_least(e.gap, floor);
+    if constexpr (log) r[k] = hn::IfThenElse(hn::Eq(kept[k], zero()), floor, r[k]);
+    r[k] = in_turn(r[k]);
+    if constexpr (score != Score::kPlain) low[k] = hn::IfThenElseZero(hn::Gt(r[k], floor), e.low);
   });
   if constexpr (log) for_batch([&](int k) SOFTLANE_LAMBDA { keep(k, kept[k]); });
   for_batch([&](int k) SOFTLANE_LAMBDA {
@@ -129,6 +137,16 @@ HWY_INLINE void make_terms(const ExponentOf& exponent_of, const Keep& keep, Vec 
   });
 }
 
+HWY_INLINE IntVec count_peaks(IntVec count, Vec exponents) {
+  return hn::Sub(count, hn::BitCast(kInts, hn::VecFromMask(kFloats, hn::Eq(exponents, zero()))));
+}
+
+// The sum of all terms, in the form that softmax.h gives.
+HWY_INLINE Vec with_peaks(Vec others, Vec peaks) {
+  const Vec less_one = hn::Add(others, hn::Sub(peaks, splat(1)));
+  return hn::IfThenElse(hn::Gt(peaks, zero()), hn::Neg(less_one), others);
+}
+
 // A sum of terms that are not negative. Its error stays within 2^-23 of it, whatever their count.
 struct CompensatedSum {
   Vec sum;
@@ -141,25 +159,6 @@ struct CompensatedSum {
   }
   [[nodiscard]] HWY_INLINE Vec total() const { return hn::Add(sum, lost); }
 };
-
-// What the last pass applies: 1 / sum, or log(sum). A row with nothing visible has a sum of 0, and
-// a NaN sum makes its row NaN.
-template <bool log>
-HWY_INLINE Vec normalizer(Vec sum) {
-  sum = hn::IfThenElse(hn::Eq(sum, zero()), splat(1), sum);
-  return log ? SOFTLANE_ISA_NAMESPACE::log(sum) : hn::Div(splat(1), sum);
-}
-
-template <bool log>
-HWY_INLINE Vec normalized(Vec kept, Vec normalizer) {
-  // Rounding may put log(sum) a little below the largest exponent, but no result is above 0.
-  if constexpr (log) return hn::Sub(kept, at_least(normalizer, kept));
-  // Subnormals are slow on some CPUs, so a term that would give one is dropped. Subtracting bits
-  // gives 2^-126 / normalizer, or up to 1/8 more. Integer compares leave the FMA units free.
-  const IntVec least = hn::Sub(hn::Set(kInts, 0x40000000), hn::BitCast(kInts, normalizer));
-  const Mask tiny = hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, kept), least));
-  return hn::Mul(hn::IfThenZeroElse(tiny, kept), normalizer);
-}
 
 }  // namespace softmax
 SOFTLANE_END_ISA
