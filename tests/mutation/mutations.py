@@ -15,8 +15,8 @@ MUTATIONS = [
     Mutation(
         "a maximum that starts at 0",
         "attention/scratch.h",
-        "kMaxPanelRows, kLowest)",
-        "kMaxPanelRows, 0.0F)",
+        "splat(kLowest), max + row",
+        "zero(), max + row",
     ),
     Mutation(
         "causal edge off by one", "attention/visibility.h", "? position + 1 :", "? position + 2 :"
@@ -29,7 +29,7 @@ MUTATIONS = [
     ),
     Mutation(
         "dropped tail of a tile",
-        "attention/query_lanes.h",
+        "attention/panel_product.h",
         "if (row < product.rows)",
         "if (row + 1 < product.rows)",
     ),

@@ -201,8 +201,8 @@ class KeyLanes : public PanelState {
     float* at = row + range.begin;
     const auto weigh_next = [&]<int vectors>() SOFTLANE_LAMBDA {
       Vec weights[vectors];
-      for (int i = 0; i < vectors; ++i) weights[i] = hn::Sub(load(at + i * kLanes), top);
-      exp_each(weights);
+      for (int i = 0; i < vectors; ++i) weights[i] = hn::Sub(top, load(at + i * kLanes));
+      exp_of_minus(weights);
       for (int i = 0; i < vectors; ++i) store(weights[i], at + i * kLanes);
       SOFTLANE_UNROLLED
       for (int i = 0; i < vectors * kLanes; i += 4) sums = hn::Add(sums, hn::LoadU(quad, at + i));

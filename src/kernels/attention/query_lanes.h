@@ -3,65 +3,11 @@
 // down the keys with no step across lanes.
 #pragma once
 
-#include "kernels/attention/prefetch.h"
+#include "kernels/attention/panel_product.h"
 #include "kernels/attention/scratch.h"
-#include "kernels/simd/tile.h"
 #include "kernels/simd/transpose.h"
 
 SOFTLANE_BEGIN_ISA
-
-// c = a b. With `add`, c = c * rescale + a b for the values, and c += a b for the scores. The rows
-// of b and c are panels' vectors.
-struct PanelProduct {
-  const float* a;
-  int64_t a_stride;
-  int64_t rows;
-  int64_t depth;
-  const float* b;
-  float* c;
-  const float* rescale;
-  bool add;
-};
-
-// For the values, a is V transposed; for the scores it is K.
-template <bool values, int rows, int vectors>
-HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t row) {
-  Tile<rows, vectors> tile;
-  tile.clear();
-  const int64_t a_row = values ? 1 : product.a_stride;
-  const int64_t a_step = values ? product.a_stride : 1;
-  tile.add_product(product.a + row * a_row, a_row, a_step, product.b, kPanelRows, product.depth);
-  const auto c = [&](int r, int vector) {
-    return product.c + (row + r) * kPanelRows + vector * kLanes;
-  };
-  const auto store_all = [&](const auto& result) SOFTLANE_LAMBDA {
-    tile.for_each([&](Vec sum, int r, int vector)
-                      SOFTLANE_LAMBDA { store(result(sum, c(r, vector), vector), c(r, vector)); });
-  };
-  if (!product.add)
-    return store_all([](Vec sum, const float*, int) SOFTLANE_LAMBDA { return sum; });
-  store_all([&](Vec sum, const float* old, int vector) SOFTLANE_LAMBDA {
-    return values ? hn::MulAdd(load(old), load(product.rescale + vector * kLanes), sum)
-                  : hn::Add(load(old), sum);
-  });
-}
-
-template <bool values, int vectors>
-HWY_NOINLINE void multiply_panel(const PanelProduct& given, Prefetcher& prefetcher) {
-  const PanelProduct product = given;  // a copy that no store can alias
-  constexpr int kRows = tile_rows(vectors, !values);
-  int64_t row = 0;
-  for (; row + kRows <= product.rows; row += kRows) {
-    prefetcher.step();
-    multiply_tile<values, kRows, vectors>(product, row);
-  }
-  if (kRows > 4 && row + 4 <= product.rows) {
-    multiply_tile<values, 4, vectors>(product, std::exchange(row, row + 4));
-  }
-  if (row + 2 <= product.rows)
-    multiply_tile<values, 2, vectors>(product, std::exchange(row, row + 2));
-  if (row < product.rows) multiply_tile<values, 1, vectors>(product, row);
-}
 
 class QueryLanes : public PanelState {
  public:
@@ -157,7 +103,8 @@ class QueryLanes : public PanelState {
   void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,
              Prefetcher& prefetcher) const {
     const StoredBlock::Matrix k = keys.matrix(range.begin, panels);
-    for (int64_t first = 0; first == 0 || first < keys.width(); first += kDepthStep) {
+    if (keys.width() == 0) std::fill(score_at(0, range.begin), score_at(0, range.end), 0.0F);
+    for (int64_t first = 0; first < keys.width(); first += kDepthStep) {
       multiply<false>({k.data + first, k.stride, range.count(),
                        std::min<int64_t>(kDepthStep, keys.width() - first),
                        queries + first * kPanelRows, score_at(0, range.begin), nullptr, first > 0},
@@ -167,19 +114,15 @@ class QueryLanes : public PanelState {
 
   // Turns scores into exp(score - max). Key j goes to sum j % 4, as in every layout.
   HWY_NOINLINE void softmax(KeyRange range) {
+    with_vectors([&]<int vectors>() SOFTLANE_LAMBDA { raise_maxima<vectors>(range); });
     for (int row = 0; row < rows.count(); row += kLanes) {
-      float* const begin = score_at(row, range.begin);
-      float* const end = score_at(row, range.end);
-      Vec tops[4] = {splat(kLowest), splat(kLowest), splat(kLowest), splat(kLowest)};
-      for (const float* at = begin; at != end; at += 4 * kPanelRows) {
-        for (int i = 0; i < 4; ++i) tops[i] = hn::Max(tops[i], load(at + i * kPanelRows));
-      }
-      const Vec top = raise_max(row, hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3])));
+      const Vec top = load(max + row);
       Vec sums[4] = {zero(), zero(), zero(), zero()};
-      for (float* at = begin; at != end; at += 4 * kPanelRows) {
+      for (float *at = score_at(row, range.begin), *end = score_at(row, range.end); at != end;
+           at += 4 * kPanelRows) {
         Vec weights[4];
-        for (int i = 0; i < 4; ++i) weights[i] = hn::Sub(load(at + i * kPanelRows), top);
-        exp_each(weights);
+        for (int i = 0; i < 4; ++i) weights[i] = hn::Sub(top, load(at + i * kPanelRows));
+        exp_of_minus(weights);
         for (int i = 0; i < 4; ++i) {
           store(weights[i], at + i * kPanelRows);
           sums[i] = hn::Add(sums[i], weights[i]);
@@ -232,15 +175,34 @@ class QueryLanes : public PanelState {
     }
   }
 
+  // Calls visit<vectors>() with the number of vectors that the rows take.
+  template <class Visit>
+  HWY_INLINE void with_vectors(const Visit& visit) const {
+    static_assert(kPanelVectors == 3);
+    if (rows.count() > 2 * kLanes) return visit.template operator()<3>();
+    if (rows.count() > kLanes) return visit.template operator()<2>();
+    visit.template operator()<1>();
+  }
+
   template <bool values>
   void multiply(const PanelProduct& product, Prefetcher& prefetcher) const {
-    if (rows.count() > 2 * kLanes) {
-      multiply_panel<values, 3>(product, prefetcher);
-    } else if (rows.count() > kLanes) {
-      multiply_panel<values, 2>(product, prefetcher);
-    } else {
-      multiply_panel<values, 1>(product, prefetcher);
+    with_vectors([&]<int vectors>()
+                     SOFTLANE_LAMBDA { multiply_panel<values, vectors>(product, prefetcher); });
+  }
+
+  template <int vectors>
+  HWY_INLINE void raise_maxima(KeyRange range) {
+    Vec tops[vectors];
+    for (Vec& top : tops) top = splat(kLowest);
+    for (int key = range.begin; key < range.end; key += 4) {
+      SOFTLANE_UNROLLED
+      for (int v = 0; v < vectors; ++v) {
+        const auto at = [&](int i) SOFTLANE_LAMBDA { return load(score_at(v * kLanes, key + i)); };
+        tops[v] = hn::Max(tops[v], hn::Max(hn::Max(hn::Max(at(0), at(1)), at(2)), at(3)));
+      }
     }
+    SOFTLANE_UNROLLED
+    for (int v = 0; v < vectors; ++v) raise_max(v * kLanes, tops[v]);
   }
 
   // The outputs that hold sums. There are none before the first block, which saves clearing them.

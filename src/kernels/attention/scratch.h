@@ -61,13 +61,12 @@ struct PanelState {
     }
   }
 
-  // Takes in a block's largest scores for the vector of rows at `row`, and returns their new max.
-  HWY_INLINE Vec raise_max(int row, Vec block_max) {
+  // Takes in a block's largest scores for the vector of rows at `row`.
+  HWY_INLINE void raise_max(int row, Vec block_max) {
     const Vec old_max = load(max + row);
     const Vec new_max = hn::Max(old_max, block_max);
     store(new_max, max + row);
     store(exp(hn::Sub(old_max, new_max)), rescale + row);
-    return new_max;
   }
 
   HWY_INLINE void add_to_sum(int row, Vec block_sum) {

@@ -121,8 +121,8 @@ class Backward {
         Vec terms[QueryLanes::kKeyStep];
         SOFTLANE_UNROLLED
         for (int i = 0; i < QueryLanes::kKeyStep; ++i)
-          terms[i] = hn::Sub(load(weights + at(i)), lse);
-        exp_each(terms);
+          terms[i] = hn::Sub(lse, load(weights + at(i)));
+        exp_of_minus(terms);
         SOFTLANE_UNROLLED
         for (int i = 0; i < QueryLanes::kKeyStep; ++i) {
           const Vec weight = hn::Mul(terms[i], correction);

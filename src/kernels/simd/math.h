@@ -23,6 +23,17 @@ HWY_INLINE Vec at_least(Vec x, Vec floor) {
 #endif
 }
 
+// min(x, ceiling), likewise.
+HWY_INLINE Vec at_most(Vec x, Vec ceiling) {
+#if defined(SOFTLANE_TARGET_NEON)
+  return Vec(vminq_f32(ceiling.raw, x.raw));
+#elif defined(SOFTLANE_TARGET_PORTABLE)
+  return hn::IfThenElse(hn::Gt(x, ceiling), ceiling, x);
+#else
+  return hn::Min(ceiling, x);
+#endif
+}
+
 // The exponential's constants. Adding the rounder to x log2(e) rounds that to an integer n, and
 // leaves n + 126 in the low bits. The polynomial, highest power first, is 2^(r + 1) for |r| <= 1/2:
 // being above 1, it keeps its product with 2^(n - 1) a normal number, or 0 at the floor.
@@ -31,22 +42,22 @@ inline constexpr float kExpRounder = 0x1.8p23F + 126;
 inline constexpr float kExpPolynomial[] = {0x1.5bba14p-9F, 0x1.3cea88p-6F, 0x1.c6b752p-4F,
                                            0x1.ebf9bcp-2F, 0x1.62e42ap0F,  2};
 
-// e^x for x <= 88, within (1.4 + 0.12|x|) 2^-23 of itself (0.5|x| without FMA). It is exactly 1
-// at 0, and NaN for NaN.
-// Below 2^-125.5 (and at -inf) it is exactly 0: no step meets a subnormal, which is slow on Intel.
+// e^-x for x >= -88, within (1.4 + 0.12|x|) 2^-23 of itself (0.5|x| without FMA). It is exactly 1
+// at 0, and NaN for NaN. The sign suits max - score, for which x86 needs no separate load.
+// Below 2^-125.5 (and at inf) it is exactly 0: no step meets a subnormal, which is slow on Intel.
 // Several vectors go through each step together: one's chain alone leaves the FMA units waiting.
 template <int count>
-HWY_INLINE void exp_each(Vec (&x)[count]) {
+HWY_INLINE void exp_of_minus(Vec (&x)[count]) {
   const Vec rounder = splat(kExpRounder);
   Vec rounded[count];
   Vec power[count];
   SOFTLANE_UNROLLED
-  for (int i = 0; i < count; ++i) x[i] = at_least(x[i], splat(kExpFloor));
+  for (int i = 0; i < count; ++i) x[i] = at_most(x[i], splat(-kExpFloor));
   SOFTLANE_UNROLLED
-  for (int i = 0; i < count; ++i) rounded[i] = hn::MulAdd(x[i], splat(kLog2E), rounder);
+  for (int i = 0; i < count; ++i) rounded[i] = hn::MulAdd(x[i], splat(-kLog2E), rounder);
   SOFTLANE_UNROLLED
   for (int i = 0; i < count; ++i) {
-    x[i] = hn::MulAdd(x[i], splat(kLog2E), hn::Sub(rounder, rounded[i]));
+    x[i] = hn::MulAdd(x[i], splat(-kLog2E), hn::Sub(rounder, rounded[i]));
     power[i] = splat(kExpPolynomial[0]);
   }
   SOFTLANE_UNROLLED
@@ -63,8 +74,8 @@ HWY_INLINE void exp_each(Vec (&x)[count]) {
 }
 
 HWY_INLINE Vec exp(Vec x) {
-  Vec one[1] = {x};
-  exp_each(one);
+  Vec one[1] = {hn::Neg(x)};
+  exp_of_minus(one);
   return one[0];
 }
 

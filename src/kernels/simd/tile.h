@@ -45,6 +45,17 @@ HWY_INLINE Vec in_register(Vec x) {
   return x;
 }
 
+// Keeps the compiler from moving x past the stores around it.
+HWY_INLINE Vec in_order(Vec x) {
+#if defined(__x86_64__) && !defined(SOFTLANE_TARGET_PORTABLE)
+  asm volatile("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
+// Multiplying by lane takes steps in fours, which one step ahead would break up.
+inline constexpr int kRestartSteps = kMultipliesByLane ? 0 : 1;
+
 // The most rows for a tile that wide. Multiplying by lane along the depth holds a vector of factors
 // for each row beside the sums.
 constexpr int tile_rows(int vectors, bool along_depth = true) {
@@ -70,6 +81,30 @@ struct Tile {
 
   HWY_INLINE void clear() {
     for_each([](Vec& sum, int, int) SOFTLANE_LAMBDA { sum = zero(); });
+  }
+
+  // Hands each sum to retire(sum, row, vector), and begins the next product with its first
+  // kRestartSteps steps. On AMD a burst of stores stalls the multiply-adds, and stores spread among
+  // them do not. A sum of 0 may get either sign.
+  template <class Retire>
+  HWY_INLINE void restart(const float* a, int64_t a_row, const float* b, const Retire& retire) {
+    if constexpr (kRestartSteps == 0) {
+      for_each(retire);
+      clear();
+    } else {
+      Vec loaded[vectors];
+      SOFTLANE_UNROLLED
+      for (int v = 0; v < vectors; ++v) loaded[v] = load(b + v * kLanes);
+      SOFTLANE_UNROLLED
+      for (int row = 0; row < rows; ++row) {
+        const Vec factor = splat(a[row * a_row]);
+        SOFTLANE_UNROLLED
+        for (int v = 0; v < vectors; ++v) {
+          retire(sums[row][v], row, v);
+          sums[row][v] = in_order(hn::Mul(loaded[v], factor));
+        }
+      }
+    }
   }
 
   // sums[r][v] += a[r * a_row] * b[v].
