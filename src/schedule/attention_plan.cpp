@@ -15,7 +15,7 @@ int64_t rows_in_cache(const AttentionProblem& problem, int64_t rows, int panel_r
   if (rows <= panel_rows) return panel_rows;
   const int64_t panel_bytes =
       int64_t{sizeof(float)} * panel_rows * (problem.dim + problem.value_dim + 1);
-  return std::clamp<int64_t>(l2_cache_bytes() * 3 / 8 / panel_bytes, 2, kMaxPanels) * panel_rows;
+  return std::clamp<int64_t>(l2_cache_bytes() / 2 / panel_bytes, 2, kMaxPanels) * panel_rows;
 }
 
 bool has_equal_lengths(const AttentionProblem& problem) {

@@ -29,7 +29,8 @@ class QueryLanes : public PanelState {
     queries = scratch.queries + panel * kPanelRows * width;
     outputs = scratch.outputs + panel * kPanelRows * scratch.value_width;
     const Tensor& q = problem.q;
-    const float* starts[kPanelRows] = {};
+    const float* starts[kPanelRows];
+    starts[0] = nullptr;  // for compilers that cannot see that a panel has a row
     rows.locate(q, starts);
     if (q.dtype != SOFTLANE_F32 || q.strides[3] != 1 || problem.dim < 4) {
       for (int row = 0; row < rows.count(); ++row) {
@@ -102,7 +103,9 @@ class QueryLanes : public PanelState {
 
   void score(StoredBlock& keys, KeyRange range, int panels, const Scratch& /*scratch*/,
              Prefetcher& prefetcher) const {
-    const StoredBlock::Matrix k = keys.matrix(range.begin, panels);
+    // A tile reads along its keys, so four of them fit in the cache however far apart they are.
+    const StoredBlock::Matrix k =
+        keys.matrix(range.begin, tile_rows(kPanelVectors) > 4 ? panels : 1);
     if (keys.width() == 0) std::fill(score_at(0, range.begin), score_at(0, range.end), 0.0F);
     for (int64_t first = 0; first < keys.width(); first += kDepthStep) {
       multiply<false>({k.data + first, k.stride, range.count(),

@@ -41,6 +41,12 @@ class Rows {
   template <class Visit>
   HWY_INLINE void for_each(const Visit& visit) const {
     const int64_t heads = task_->heads;
+    if (heads * task_->kv_heads == 1) {
+      const int64_t head = task_->first_head;
+      const int64_t first_query = first_query_;
+      for (int row = 0, count = count_; row < count; ++row) visit(row, head, first_query + row);
+      return;
+    }
     int64_t end_head = task_->first_head + heads;
     int64_t head = task_->first_head + task_->first_row + first_ - first_query_ * heads;
     int64_t query = first_query_;
