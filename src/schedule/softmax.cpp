@@ -16,7 +16,7 @@ namespace {
 
 // On the high side, since a second core also brings a second L2 cache.
 constexpr double kCyclesPerElement = 2;
-// A tile's x and `out`, and the next tile's x, stay in L1 together.
+// About so many, so that a tile's x and `out`, and the next tile's x, stay in L1 together.
 constexpr int64_t kTileElements = 2048;
 // So large an `out` has left the cache before anyone reads it. Bypassing the cache ends in a wait
 // for memory, which takes some work to pay for.
@@ -49,7 +49,7 @@ class SoftmaxPlan {
     const int64_t rows = elements / problem.width();
     workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
     const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
-    tile_floats_ = std::max({std::min(rows * line, kTileElements),
+    tile_floats_ = std::max({std::min(rows * line, 2 * kTileElements),
                              line * std::min<int64_t>(rows, kernels.across_rows),
                              int64_t{kernels.lanes} * kernels.across_rows,
                              std::min(problem.width(), kSoftmaxMaxWholeWidth)});
@@ -200,11 +200,13 @@ int64_t rows_per_tile(const SoftmaxKernels& kernels, const SoftmaxTile& sheet) {
         std::clamp<int64_t>(kTileElements / sheet.width, kernels.across_rows, kSoftmaxMaxTileRows);
     return rows - rows % kernels.across_rows;
   }
-  const int64_t fitting = kTileElements / round_up(sheet.width, kSoftmaxSumLanes);
+  const int64_t fitting = ceil_div(kTileElements, sheet.width);
   // Rows that share cache lines are read together.
   const int64_t least = sheet.x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
   const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxAlongRows);
-  return rows > kernels.lanes ? rows - rows % kernels.lanes : rows;
+  // Maxima and sums are finished for a vector of rows at once, and a partial step for a batch.
+  if (rows > kernels.lanes) return (rows + kernels.lanes / 3) / kernels.lanes * kernels.lanes;
+  return rows > 1 && sheet.width % kSoftmaxStep != 0 ? round_up(rows, kSoftmaxBatch) : rows;
 }
 
 }  // namespace

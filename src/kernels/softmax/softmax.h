@@ -20,6 +20,8 @@ inline constexpr int kSoftmaxStep = 64;
 inline constexpr int kSoftmaxRun = 256;
 inline constexpr int64_t kSoftmaxBlock = 4096;
 
+// Four vectors go through each stage together, since one alone would wait on its own latencies.
+inline constexpr int kSoftmaxBatch = 4;
 inline constexpr int kSoftmaxMaxTileRows = 256;
 inline constexpr int kSoftmaxMaxAlongRows = 64;
 // A row up to this wide, if it is a tile by itself, stays in the cache through all three passes.
@@ -75,8 +77,8 @@ struct SoftmaxTile {
   }
 };
 
-// Each holds a tile. Its rows are rounded up to `lanes` if they are across, and else its width to
-// kSoftmaxSumLanes.
+// Each holds a tile. Rows that are across are rounded up to `lanes`, and a row to at least that
+// wide.
 struct SoftmaxScratch {
   float* values;
   float* mask;  // only with a mask

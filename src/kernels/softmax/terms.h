@@ -3,6 +3,7 @@
 
 #include "kernels/simd/lines.h"
 #include "kernels/simd/math.h"
+#include "kernels/softmax/softmax.h"
 
 SOFTLANE_BEGIN_ISA
 namespace softmax {
@@ -73,8 +74,7 @@ HWY_INLINE Exponent exponent(const Inputs& in, int64_t line, int64_t i, Vec maxi
 // Beyond this size of the maximum, `low` would leave the polynomial's range.
 inline constexpr float kLargestF32Maximum = 0x1p14F;
 
-// Four vectors go through each stage together, since one alone would wait on its own latencies.
-inline constexpr int kBatch = 4;
+inline constexpr int kBatch = kSoftmaxBatch;
 
 template <int count = kBatch, class Visit>
 HWY_INLINE void for_batch(const Visit& visit) {
