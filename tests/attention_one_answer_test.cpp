@@ -267,12 +267,13 @@ TEST_P(AttentionOneAnswer, PackedRaggedBatches) {
 TEST_P(AttentionOneAnswer, PrefillChunksAndDecodeStepsInOneCall) {
   const std::vector<int64_t> counts{1, 70, 0, 4, 1};
   for (const softlane_dtype type : {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16, SOFTLANE_I8}) {
-    AttentionCase c =
-        AttentionCase::normal({.batch = 5, .heads = 2, .n = 70, .m = 2100, .dim = 4}, 1, type);
+    AttentionCase c = AttentionCase::normal(
+        {.batch = 5, .heads = 4, .kv_heads = 2, .n = 70, .m = 2100, .dim = 4}, 1, type);
     c.options.causal = SOFTLANE_CAUSAL;
     c.key_lengths = Array::of({5}, {2100, 130, 9, 2050, 0}, SOFTLANE_I32);
     Random random(type);
-    expect_as_alone(with_packed_queries(paged(c, 32, random), counts), c, counts, context(4));
+    const AttentionCase packed = with_packed_queries(paged(c, 32, random), counts);
+    for (const int threads : {1, 4}) expect_as_alone(packed, c, counts, context(threads));
   }
 }
 

@@ -84,28 +84,33 @@ TEST(AttentionPlan, ReadsTheKeysOncePerGroupInDecode) {
     const Execution execution{.threads = threads};
     const AttentionProblem problem = problem_of(kWorkloads[3], execution);
     const AttentionPlan plan = plan_attention(problem, execution, 8);
-    EXPECT_EQ(plan.task_rows, problem.group() * plan.task_kv_heads) << threads;
+    EXPECT_EQ(plan.task_rows, problem.group() * plan.joined.kv_heads) << threads;
+  }
+}
+
+void make_token_major(AttentionProblem& problem) {
+  for (Tensor* store : {&problem.k, &problem.v}) {
+    store->strides[1] = store->shape[3];
+    store->strides[2] = store->shape[1] * store->shape[3];
   }
 }
 
 TEST(AttentionPlan, TakesAWideTokenMajorCacheInStrips) {
   const Execution execution{.threads = 1};
   AttentionProblem problem = problem_of({"wide", 16, 16, 1, 100, 128, false}, execution);
-  EXPECT_FALSE(plan_attention(problem, execution, 8).in_strips);
-  for (Tensor* store : {&problem.k, &problem.v}) {
-    store->strides[1] = 128;
-    store->strides[2] = int64_t{16} * 128;
-  }
-  EXPECT_TRUE(plan_attention(problem, execution, 8).in_strips);
+  EXPECT_FALSE(plan_attention(problem, execution, 8).joined.in_strips);
+  make_token_major(problem);
+  EXPECT_TRUE(plan_attention(problem, execution, 8).joined.in_strips);
 }
 
 // The workspace is sized before the lengths are known, and they may be far below the capacity.
 TEST(AttentionPlan, LeavesEachThreadKvHeadsOfEverySequence) {
   const Execution execution{.threads = 2};
   AttentionProblem problem = problem_of({"narrow", 4, 4, 1, 1 << 16, 16, false}, execution);
+  make_token_major(problem);
   const int32_t length = 2000;
   problem.key_lengths = view(&length, {1});
-  EXPECT_EQ(plan_attention(problem, execution, 8).task_kv_heads, 2);
+  EXPECT_EQ(plan_attention(problem, execution, 8).joined.kv_heads, 2);
 }
 
 }  // namespace

@@ -58,6 +58,10 @@ struct AttentionProblem {
 
   [[nodiscard]] int64_t group() const { return heads / kv_heads; }
 
+  [[nodiscard]] bool has_equal_lengths() const {
+    return !present(key_lengths) && !present(key_starts) && !present(query_starts);
+  }
+
   [[nodiscard]] Sequence sequence(int64_t index) const {
     const auto entry = [](const Tensor& list, int64_t i) {
       return load_index(list, offset_of(list, i));

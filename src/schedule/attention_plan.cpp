@@ -18,43 +18,6 @@ int64_t rows_in_cache(const AttentionProblem& problem, int64_t rows, int panel_r
   return std::clamp<int64_t>(l2_cache_bytes() / 2 / panel_bytes, 2, kMaxPanels) * panel_rows;
 }
 
-bool has_equal_lengths(const AttentionProblem& problem) {
-  return !present(problem.key_lengths) && !present(problem.key_starts) &&
-         !present(problem.query_starts);
-}
-
-// Joined KV heads share each block's overhead, and read a token-major or paged cache in long runs.
-bool can_join_kv_heads(const AttentionProblem& problem, int lanes) {
-  const auto has_runs = [](const Tensor& store) {
-    return store.strides[1] == store.shape[3] || store.strides[2] == store.shape[3];
-  };
-  const auto is_shared = [](const Tensor& mask) { return !present(mask) || mask.strides[1] == 0; };
-  const int64_t rows = problem.queries * problem.group();
-  return rows > 0 && are_few_rows(rows, lanes) && !present(problem.query_starts) &&
-         has_runs(problem.k) && has_runs(problem.v) && !present(problem.k_scale) &&
-         !present(problem.v_scale) && is_shared(problem.mask) && is_shared(problem.block_mask);
-}
-
-// Whether a few keys of all heads lie together, and can be read in place.
-bool suits_strips(const AttentionProblem& problem) {
-  const auto suits = [&](const Tensor& store) {
-    const bool paged = present(problem.page_table) || problem.pages != nullptr;
-    return store.strides[3] == 1 && (store.strides[1] == store.shape[3] ||
-                                     (paged && store.strides[1] == kStripKeys * store.shape[3]));
-  };
-  return suits(problem.k) && suits(problem.v) && problem.value_dim % kWidestLanes == 0;
-}
-
-// For how many KV heads one block fits in L2, beside the block before it and the one being fetched.
-int64_t blocks_in_cache(const AttentionProblem& problem, bool in_strips) {
-  const int64_t bytes = std::min<int64_t>(problem.keys, kBlockKeys) *
-                        (problem.dim * element_size(problem.k.dtype) +
-                         problem.value_dim * element_size(problem.v.dtype));
-  // A strip is of K or of V alone.
-  return l2_cache_bytes() / 5 * (in_strips ? 2 * kBlockKeys / kStripKeys : 1) /
-         std::max<int64_t>(bytes, 1);
-}
-
 class Planner {
  public:
   Planner(const AttentionProblem& problem, int lanes, int workers)
@@ -63,58 +26,36 @@ class Planner {
     by_mask_blocks_ = present(problem.block_mask) && problem.queries >= problem.block_queries &&
                       problem.block_queries >= 2 * int64_t{lanes};
     task_heads_ = by_mask_blocks_ && problem.block_mask.strides[1] != 0 ? 1 : problem.group();
-    kv_heads_ = can_join_kv_heads(problem, lanes) ? kv_heads_to_join() : 1;
-    rows_ = problem.queries * task_heads_ * kv_heads_;
+    rows_ = problem.queries * task_heads_;
   }
 
   [[nodiscard]] AttentionPlan plan() const {
     const int64_t segments = ceil_div(problem_.keys, kSegmentKeys);
     const bool may_split = workers_ > 1 && segments > 1 && !present(problem_.weights);
-    const bool joined = kv_heads_ > 1;
-    int64_t rows = joined ? rows_ : largest_task();
-    if (workers_ > 1 && !joined)
-      rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
-    const int64_t tasks = tasks_of(rows);
-    const bool equal = has_equal_lengths(problem_) && rows == rows_;
-    const bool split =
-        may_split && tasks < kTasksPerWorker / 2 * workers_ && !(equal && tasks % workers_ == 0);
-    return {workers_,
-            task_heads_,
-            kv_heads_,
-            joined && kv_heads_ > blocks_in_cache(problem_, false),
-            static_cast<int>(rows),
-            tasks,
-            split ? std::min(segments, ceil_div(kTasksPerWorker * workers_, tasks)) : 0};
+    const int64_t tasks_to_balance = kTasksPerWorker / 2 * workers_;
+    const JoinedHeads joined = join_heads(problem_, lanes_, workers_, tasks_to_balance);
+    int64_t rows = rows_;
+    int64_t tasks = problem_.batch * (problem_.kv_heads / joined.kv_heads);
+    if (present(problem_.query_starts) || joined.kv_heads == 1) {
+      rows = largest_task();
+      if (workers_ > 1) rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
+      tasks = tasks_of(rows);
+    }
+    const bool equal = problem_.has_equal_lengths() && rows == rows_;
+    const bool split = may_split && tasks < tasks_to_balance && !(equal && tasks % workers_ == 0);
+    rows = std::max(rows, joined.queries * problem_.group() * joined.kv_heads);
+    return {workers_, task_heads_,
+            joined,   static_cast<int>(rows),
+            tasks,    split ? std::min(segments, ceil_div(kTasksPerWorker * workers_, tasks)) : 0};
   }
 
  private:
-  // As many as fit a panel and the cache, and leave each worker as much as the next, or else enough
-  // to balance.
-  [[nodiscard]] int kv_heads_to_join() const {
-    const bool equal = has_equal_lengths(problem_);
-    const int64_t segments =
-        equal && !present(problem_.weights) ? ceil_div(problem_.keys, kSegmentKeys) : 1;
-    const int64_t most =
-        std::min({problem_.kv_heads, kMaxPanelRows / (problem_.queries * task_heads_),
-                  blocks_in_cache(problem_, suits_strips(problem_))});
-    for (int64_t joined = most; joined > 1; --joined) {
-      if (problem_.kv_heads % joined != 0) continue;
-      const int64_t sets = problem_.kv_heads / joined;
-      const int64_t tasks = problem_.batch * sets;
-      if ((equal ? tasks : sets) % workers_ == 0 ||
-          tasks * segments >= kTasksPerWorker / 2 * workers_) {
-        return static_cast<int>(joined);
-      }
-    }
-    return 1;
-  }
-
   // At most this many; exactly, unless queries are packed.
   [[nodiscard]] int64_t tasks_of(int64_t task_rows) const {
     const int64_t tiles = present(problem_.query_starts)
                               ? std::min(rows_ / task_rows + problem_.batch, rows_)
                               : ceil_div(rows_, task_rows) * problem_.batch;
-    return tiles * (problem_.heads / (task_heads_ * kv_heads_));
+    return tiles * (problem_.heads / task_heads_);
   }
 
   [[nodiscard]] int64_t largest_task() const {
@@ -151,7 +92,7 @@ class Planner {
   int workers_;
   bool by_mask_blocks_;
   int64_t task_heads_;
-  int kv_heads_;
+
   int64_t rows_;  // of one sequence (or of all, if packed) and one set of heads
 };
 
@@ -183,31 +124,53 @@ AttentionTasks::AttentionTasks(const AttentionProblem& problem, const AttentionP
                                int64_t* index)
     : problem_(problem),
       plan_(plan),
-      head_sets_(problem.heads / (plan.task_heads * plan.task_kv_heads)),
-      first_tiles_(index) {
-  if (!present(problem.query_starts)) tiles_ = problem.batch * tiles_of(problem.queries);
+      head_sets_(problem.heads / plan.task_heads),
+      first_tasks_(index) {
+  if (!present(problem.query_starts)) count_ = problem.batch * tasks_of(problem.queries);
   for (int64_t sequence = 0; sequence < index_size(problem); ++sequence) {
-    index[sequence] = tiles_;
-    tiles_ += tiles_of(problem.sequence(sequence).queries);
+    index[sequence] = count_;
+    count_ += tasks_of(problem.sequence(sequence).queries);
   }
 }
 
 int64_t AttentionTasks::tiles_of(int64_t queries) const {
-  return ceil_div(rows_of(queries), plan_.task_rows);
+  return ceil_div(queries * plan_.task_heads, plan_.task_rows);
+}
+
+int64_t AttentionTasks::tasks_of(int64_t queries) const {
+  return plan_.joined.applies_to(queries) ? problem_.kv_heads / plan_.joined.kv_heads
+                                          : tiles_of(queries) * head_sets_;
 }
 
 AttentionTask AttentionTasks::at(int64_t number) const {
   int64_t index = 0;
   if (present(problem_.query_starts)) {
-    const int64_t* after =
-        std::upper_bound(first_tiles_, first_tiles_ + problem_.batch, number / head_sets_);
-    index = after - first_tiles_ - 1;
-    number -= first_tiles_[index] * head_sets_;
+    index =
+        std::upper_bound(first_tasks_, first_tasks_ + problem_.batch, number) - first_tasks_ - 1;
+    number -= first_tasks_[index];
   } else {
-    index = number / (count() / problem_.batch);
-    number %= count() / problem_.batch;
+    index = number / (count_ / problem_.batch);
+    number %= count_ / problem_.batch;
   }
   const Sequence sequence = problem_.sequence(index);
+  return plan_.joined.applies_to(sequence.queries) ? joined_task(sequence, number)
+                                                   : tile_task(sequence, number);
+}
+
+AttentionTask AttentionTasks::joined_task(const Sequence& sequence, int64_t number) const {
+  const JoinedHeads& joined = plan_.joined;
+  const int64_t group = problem_.group();
+  return {.sequence = sequence,
+          .kv_head = number * joined.kv_heads,
+          .first_head = number * joined.kv_heads * group,
+          .heads = group,
+          .first_row = 0,
+          .rows = static_cast<int>(sequence.queries * group * joined.kv_heads),
+          .kv_heads = joined.kv_heads,
+          .in_strips = joined.in_strips};
+}
+
+AttentionTask AttentionTasks::tile_task(const Sequence& sequence, int64_t number) const {
   const int64_t tiles = tiles_of(sequence.queries);
   // A head's tiles in a row keep its keys in cache. But causal work grows with the row, so where
   // heads are few for the workers, all the heaviest tiles go first. Either way the lightest go
@@ -217,10 +180,11 @@ AttentionTask AttentionTasks::at(int64_t number) const {
   int64_t tile = by_head ? number % tiles : number / head_sets_;
   if (problem_.causal) tile = tiles - 1 - tile;
   const int64_t first_row = tile * plan_.task_rows;
-  const int64_t rows = std::min<int64_t>(plan_.task_rows, rows_of(sequence.queries) - first_row);
-  const int64_t first_head = head_set * plan_.task_heads * plan_.task_kv_heads;
-  return {sequence,  first_head / problem_.group(), first_head,          plan_.task_heads,
-          first_row, static_cast<int>(rows),        plan_.task_kv_heads, plan_.in_strips};
+  const int64_t rows =
+      std::min<int64_t>(plan_.task_rows, sequence.queries * plan_.task_heads - first_row);
+  const int64_t first_head = head_set * plan_.task_heads;
+  return {sequence,  first_head / problem_.group(), first_head, plan_.task_heads,
+          first_row, static_cast<int>(rows)};
 }
 
 }  // namespace softlane::detail

@@ -4,14 +4,14 @@
 
 #include "kernels/attention/kernels.h"
 #include "schedule/execution.h"
+#include "schedule/joined_heads.h"
 
 namespace softlane::detail {
 
 struct AttentionPlan {
   int workers;
   int64_t task_heads;  // the heads that lie side by side in a task: 1, or a whole group
-  int task_kv_heads;
-  bool in_strips;
+  JoinedHeads joined;
   int task_rows;  // the most rows in a task
   int64_t max_tasks;
   // With too few tasks for the workers, each task's key segments are shared out too. They are taken
@@ -33,20 +33,22 @@ class AttentionTasks {
 
   AttentionTasks(const AttentionProblem& problem, const AttentionPlan& plan, int64_t* index);
 
-  [[nodiscard]] int64_t count() const { return tiles_ * head_sets_; }
+  [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] AttentionTask at(int64_t number) const;
 
  private:
-  [[nodiscard]] int64_t rows_of(int64_t queries) const {
-    return queries * plan_.task_heads * plan_.task_kv_heads;
-  }
+  // A tile is a run of task_rows rows, for one set of heads.
   [[nodiscard]] int64_t tiles_of(int64_t queries) const;
+  [[nodiscard]] int64_t tasks_of(int64_t queries) const;
+  // `number` counts from the sequence's first task.
+  [[nodiscard]] AttentionTask joined_task(const Sequence& sequence, int64_t number) const;
+  [[nodiscard]] AttentionTask tile_task(const Sequence& sequence, int64_t number) const;
 
   const AttentionProblem& problem_;
   const AttentionPlan& plan_;
   int64_t head_sets_;
-  int64_t tiles_ = 0;     // runs of task_rows rows, in all sequences, for one set of heads
-  int64_t* first_tiles_;  // for packed queries, each sequence's first tile
+  int64_t count_ = 0;
+  int64_t* first_tasks_;  // for packed queries, each sequence's first
 };
 
 }  // namespace softlane::detail

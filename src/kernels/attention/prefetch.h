@@ -13,7 +13,7 @@ class Prefetcher {
  public:
   // From this many bytes on, a run's halves are fetched side by side. More streams draw more
   // bandwidth, but short ones end before the hardware has picked them up.
-  static constexpr int kLongRun = 32 << 10;
+  static constexpr int kLongRun = 16 << 10;
 
   // Evenly spaced rows of bytes. Addresses are numbers here, as they may run past a tensor's end. A
   // prefetch cannot fault.
