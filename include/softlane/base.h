@@ -121,8 +121,8 @@ typedef void (*softlane_parallel_for)(void* pool, softlane_task task, void* task
  * nothing.
  *
  * Each call that uses a workspace has a `_workspace_size` query with the same arguments. Its answer
- * depends on shapes, types, options, `isa` and `threads`, never on the tensors' addresses or
- * contents, so their `data` may still be NULL. */
+ * depends on shapes, strides, types, options, `isa` and `threads`, never on the addresses or
+ * contents of tensors, so their `data` may still be NULL. */
 typedef struct softlane_context {
   size_t struct_size;
   softlane_isa isa;
