@@ -26,12 +26,8 @@ struct BackwardProblem {
   }
 
   [[nodiscard]] Call call(Isa isa, int32_t threads) const {
-    Context context{.isa = isa, .threads = threads};
-    const auto bytes = static_cast<int64_t>(attention_backward_workspace_size(linked(), context));
-    const Buffer workspace({bytes}, SOFTLANE_I8);
-    context.workspace = workspace.data<void>();
-    context.workspace_size = workspace.bytes();
-    return [problem = *this, context, workspace] { attention_backward(problem.linked(), context); };
+    const KeptWorkspace kept(attention_backward_workspace_size, linked(), isa, threads);
+    return [problem = *this, kept] { attention_backward(problem.linked(), kept.context); };
   }
 
   AttentionProblem forward;

@@ -3,8 +3,8 @@
 //   void softlane::bench::add_entries() {
 //     add_rate("rope/llama", [](Isa isa) {
 //       const Buffer x = Buffer::normal({32, 2048, 128}, 1);
-//       return Rate{[=] { rope({...}, {.isa = isa, .threads = 1}); }, Bound::kCopy, 1.0 *
-//       x.bytes()};
+//       const Call run = [=] { rope({...}, {.isa = isa, .threads = 1}); };
+//       return Rate{run, Bound::kCopy, 1.0 * x.bytes()};
 //     });
 //   }
 //

@@ -12,11 +12,6 @@ namespace softlane::measure {
 struct Limit {
   Call run;
   double amount = 0;
-
-  // The amount per second, timed alone. Prefer giving `run` to best_seconds beside the kernel.
-  [[nodiscard]] double rate(double seconds = 0.05) const {
-    return amount / best_seconds(run, seconds);
-  }
 };
 
 // Independent multiply-adds in registers, on each of `threads`. Without FMA, a multiply and an add.
