@@ -177,7 +177,9 @@ TEST_P(LinearAttention, ThreadsStridesAndWorkspaceChangeNoBit) {
 }
 
 TEST_P(LinearAttention, EveryIsaWithFmaGivesTheSameBits) {
-  if (GetParam() == SOFTLANE_ISA_SSE4 || GetParam() == SOFTLANE_ISA_PORTABLE) return;
+  if (GetParam() == SOFTLANE_ISA_SSE4 || GetParam() == SOFTLANE_ISA_PORTABLE) {
+    GTEST_SKIP() << "it has no FMA";
+  }
   const Inputs in = random_inputs({1, 2, 1, 45, 45, 19, 37}, 6);
   uint64_t digest = 0;
   for (const Array& out : {attend(in, {.causal = 1, .decay = Array::of({}, {0.9})}, context()),

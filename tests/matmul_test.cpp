@@ -95,7 +95,9 @@ TEST_P(Matmul, ARowDoesNotDependOnTheRowsThatComeWithIt) {
 }
 
 TEST_P(Matmul, SumsInTheOrderThatEveryIsaWithFmaShares) {
-  if (GetParam() == SOFTLANE_ISA_SSE4 || GetParam() == SOFTLANE_ISA_PORTABLE) return;
+  if (GetParam() == SOFTLANE_ISA_SSE4 || GetParam() == SOFTLANE_ISA_PORTABLE) {
+    GTEST_SKIP() << "it has no FMA";
+  }
   const Array a = Array::normal({1, 600}, 4);
   const Array b = Array::normal({600, 19}, 5);
   const Array bias = Array::normal({19}, 6);
