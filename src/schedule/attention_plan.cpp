@@ -92,7 +92,6 @@ class Planner {
   int workers_;
   bool by_mask_blocks_;
   int64_t task_heads_;
-
   int64_t rows_;  // of one sequence (or of all, if packed) and one set of heads
 };
 

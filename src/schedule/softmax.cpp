@@ -49,10 +49,11 @@ class SoftmaxPlan {
     const int64_t rows = elements / problem.width();
     workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
     const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
+    const int64_t lone_row =
+        round_up(std::min(problem.width(), kSoftmaxMaxWholeWidth), kSoftmaxSumLanes);
     tile_floats_ = std::max({std::min(rows * line, 2 * kTileElements),
                              line * std::min<int64_t>(rows, kernels.across_rows),
-                             int64_t{kernels.lanes} * kernels.across_rows,
-                             std::min(problem.width(), kSoftmaxMaxWholeWidth)});
+                             int64_t{kernels.lanes} * kernels.across_rows, lone_row});
     Arena measure;
     take(measure);
     worker_bytes_ = measure.used();

@@ -19,7 +19,7 @@ inline constexpr int kMaxPanels = 12;
 inline constexpr int kWidestLanes = 16;
 inline constexpr int kMaxPanelRows = kPanelVectors * kWidestLanes;
 
-inline constexpr int kStripKeys = kWidestLanes;
+inline constexpr int kStripKeys = kWidestLanes;  // see AttentionTask::in_strips
 
 // Whether one KV head's rows are few enough to put keys across the lanes instead of rows.
 // Transposing K costs about as much as a few more rows would, and so does a lone vector of rows.

@@ -193,8 +193,8 @@ class KeyLanes : public PanelState {
     return hn::MaxOfLanes(kFloats, top);
   }
 
-  // Turns a row's scores into weights, and returns their sum in every lane. Key j goes to sum j %
-  // 4, as in every layout.
+  // Turns a row's scores into weights, and returns their sum in every lane. As in every layout,
+  // key j goes to sum j % 4.
   static HWY_INLINE Vec weigh(float* row, KeyRange range, Vec top) {
     const hn::FixedTag<float, 4> quad;
     auto sums = hn::Zero(quad);

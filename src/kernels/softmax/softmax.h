@@ -77,8 +77,8 @@ struct SoftmaxTile {
   }
 };
 
-// Each holds a tile. Rows that are across are rounded up to `lanes`, and a row to at least that
-// wide.
+// Each holds a tile, in whole vectors. Rows that are across are rounded up to `lanes`, and a row
+// that is not is at least that wide.
 struct SoftmaxScratch {
   float* values;
   float* mask;  // only with a mask

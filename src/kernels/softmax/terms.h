@@ -1,4 +1,4 @@
-// The arithmetic of one element: from x to its score, its term exp(score - max), and its result.
+// The arithmetic of one element: from x to its score, and on to its term exp(score - max).
 #pragma once
 
 #include "kernels/simd/lines.h"
