@@ -43,6 +43,18 @@ MUTATIONS = [
         "skipped rescale between segments", "attention/finish.h", "sums[i] * keep + ", "sums[i] + "
     ),
     Mutation(
+        "a strip forgets the ones before it",
+        "attention/key_lanes.h",
+        "strip.begin == range.begin ? nullptr : so_far",
+        "nullptr",
+    ),
+    Mutation(
+        "joined heads share a copy of V",
+        "attention/stored_block.h",
+        "if (head != head_) start_head(head);",
+        "head_ = head;",
+    ),
+    Mutation(
         "wrong KV head",
         "attention/stored_block.h",
         "task.kv_head, block + key",
