@@ -203,19 +203,25 @@ TEST_P(SoftmaxBits, AnOutputTooLargeForTheCacheSlow) {
   const std::vector<double> noise = Array::normal({10007}, 1, SOFTLANE_F32, 30).values();
   std::vector<float> x(kElements + 5000);
   for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(noise[i % 10007]);
-  for (const int64_t width : {19, 4100}) {
+  for (const int64_t width : {19, 77, 4100}) {
     const int64_t rows = kElements / width + 1;
     const int64_t offset = width % 16;
-    const int log = width == 19 ? 0 : 1;
+    const Array visible = Array::generate(
+        {width}, [](int64_t i) { return i % 5 != 1; }, SOFTLANE_BOOL);
+    softlane_softmax_args args{};
+    args.log = width == 4100 ? 1 : 0;
+    if (width == 77) {
+      args.mask = visible;
+      args.scale = 0.3F;
+    }
     std::vector<float> expected(x.size(), 7);
     std::vector<float> actual = expected;
     std::copy_n(x.begin(), rows * width, expected.begin() + offset);
-    const Tensor in_place = view(expected.data() + offset, {rows, width});
-    softmax({.x = in_place, .out = in_place, .log = log}, context(2));
-    softmax({.x = view(x.data(), {rows, width}),
-             .out = view(actual.data() + offset, {rows, width}),
-             .log = log},
-            context(2));
+    args.x = args.out = view(expected.data() + offset, {rows, width});
+    softmax(args, context(2));
+    args.x = view(x.data(), {rows, width});
+    args.out = view(actual.data() + offset, {rows, width});
+    softmax(args, context(2));
     EXPECT_TRUE(actual == expected) << width;
   }
 }
