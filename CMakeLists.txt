@@ -31,6 +31,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # A compiler that fuses multiplies and adds on its own would give other bits than the next one.
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wno-missing-field-initializers)
+# For code that is not hot. Optimising AddressSanitizer's checks would double its time to compile.
+set(quick_to_compile -O1)
+if(SOFTLANE_SANITIZE MATCHES address)
+  set(quick_to_compile -O0)
+endif()
 if(SOFTLANE_SANITIZE)
   set(sanitizer_options -O1 -g1 -fsanitize=${SOFTLANE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${SOFTLANE_SANITIZE})

@@ -2,7 +2,7 @@
 include(dependencies.cmake)
 
 # The kernels do the heavy work, and this code compiles much sooner so.
-add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:${quick_to_compile}>)
 
 # Everything but the parsing of options, so that tests and examples can link it too.
 file(GLOB core_sources CONFIGURE_DEPENDS

@@ -12,7 +12,7 @@ if(NOT GTest_FOUND)
 endif()
 
 # The tests' own code is not what needs to be fast, and compiles much sooner so.
-add_compile_options(-O1)
+add_compile_options(${quick_to_compile})
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(softlane_test_support STATIC ${support_sources})

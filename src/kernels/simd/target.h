@@ -72,8 +72,13 @@
   }                                                           \
   }
 
-// Before a loop over registers, whose count is a constant.
+// Before a loop over registers, whose count is a constant. Emulated vectors are loops themselves,
+// and unrolling those by force takes minutes to compile.
+#if defined(SOFTLANE_TARGET_PORTABLE)
+#define SOFTLANE_UNROLLED
+#else
 #define SOFTLANE_UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 SOFTLANE_BEGIN_ISA
 
