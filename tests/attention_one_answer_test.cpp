@@ -103,14 +103,6 @@ TEST_P(AttentionOneAnswer, AloneOrWithTheOtherHeadsOfItsGroup) {
   }
 }
 
-Array token_major(const Array& store) {
-  const Array copy =
-      Array({store.size(0), store.size(2), store.size(1), store.size(3)}, store.dtype())
-          .transposed(1, 2);
-  copy.assign(store.values());
-  return copy;
-}
-
 // Few rows of several KV heads share a task, and so many wide ones go through a block in strips.
 TEST_P(AttentionOneAnswer, AloneOrWithTheOtherKvHeadsInEachCacheLayout) {
   constexpr int64_t kKvHeads = 16;
@@ -147,8 +139,7 @@ TEST_P(AttentionOneAnswer, AloneOrWithTheOtherKvHeadsInEachCacheLayout) {
     }
     c.with_weights = false;
     EXPECT_TRUE(same_bits(attend(paged(c, 16, random), context()), together));
-    c.k = token_major(c.k);
-    c.v = token_major(c.v);
+    for (Array* stored : {&c.k, &c.v}) *stored = stored->transposed(1, 2).copy().transposed(1, 2);
     EXPECT_TRUE(same_bits(attend(c, context()), together));
     EXPECT_TRUE(same_bits(attend(c, context(2)), together));
   }

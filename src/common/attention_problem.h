@@ -58,6 +58,8 @@ struct AttentionProblem {
 
   [[nodiscard]] int64_t group() const { return heads / kv_heads; }
 
+  [[nodiscard]] bool is_paged() const { return pages != nullptr || present(page_table); }
+
   [[nodiscard]] bool has_equal_lengths() const {
     return !present(key_lengths) && !present(key_starts) && !present(query_starts);
   }
@@ -88,7 +90,7 @@ struct AttentionProblem {
   // `store` is k, v, k_scale or v_scale.
   [[nodiscard]] KeyRun locate(const Tensor& store, const Sequence& sequence, int64_t kv_head,
                               int64_t key) const {
-    if (pages == nullptr && !present(page_table)) {
+    if (!is_paged()) {
       return {address(store, offset_of(store, sequence.index, kv_head, sequence.first_key + key)),
               sequence.keys - key};
     }

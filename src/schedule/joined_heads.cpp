@@ -18,14 +18,11 @@ bool can_join(const AttentionProblem& problem) {
          !present(problem.v_scale) && is_shared(problem.mask) && is_shared(problem.block_mask);
 }
 
-bool is_paged(const AttentionProblem& problem) {
-  return present(problem.page_table) || problem.pages != nullptr;
-}
-
 // Whether a strip of all heads lies together, and can be read in place.
 bool suits_strips(const AttentionProblem& problem) {
   const auto suits = [&](const Tensor& store) {
-    const bool page_is_strip = is_paged(problem) && store.strides[1] == kStripKeys * store.shape[3];
+    const bool page_is_strip =
+        problem.is_paged() && store.strides[1] == kStripKeys * store.shape[3];
     return store.strides[3] == 1 && (is_token_major(store) || page_is_strip);
   };
   return suits(problem.k) && suits(problem.v) && problem.value_dim % kWidestLanes == 0;
@@ -48,7 +45,7 @@ int64_t heads_by_block(const AttentionProblem& problem) {
 int64_t heads_by_layout(const AttentionProblem& problem) {
   // A strip is of K or of V alone.
   if (suits_strips(problem)) return heads_in_cache(problem, kBlocksInCache * kStripKeys / 2);
-  if (is_paged(problem) || is_token_major(problem.k)) return heads_by_block(problem);
+  if (problem.is_paged() || is_token_major(problem.k)) return heads_by_block(problem);
   // Long heads come from memory faster one at a time, each as an unbroken stream.
   return std::min(heads_by_block(problem), heads_in_cache(problem, problem.keys));
 }

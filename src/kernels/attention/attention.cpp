@@ -21,7 +21,6 @@ class Attention {
         task_(task),
         next_task_(next),
         scratch_(scratch),
-
         rows_(task),
         sight_(problem, rows_),
         keys_(problem.k, problem.k_scale, scratch.key_copy),
@@ -212,7 +211,6 @@ class Attention {
   const AttentionTask& task_;
   const AttentionTask* next_task_;
   const Scratch& scratch_;
-
   const Rows rows_;
   const Sight sight_;
   StoredBlock keys_;

@@ -32,7 +32,6 @@ class KeyLanes : public PanelState {
   void load_queries(const AttentionProblem& problem, const Scratch& scratch, int /*panel*/) {
     queries = scratch.queries;
     outputs = scratch.outputs;
-
     const Tensor& q = problem.q;
     const std::byte* starts[kMaxPanelRows];
     rows.locate(q, starts);

@@ -107,4 +107,14 @@ inline constexpr int kRegisters = 16;
 HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Vec zero() { return hn::Zero(kFloats); }
 
+// Has `x` computed by now. GCC would otherwise reorder steps that are interleaved on purpose.
+HWY_INLINE Vec in_turn(Vec x) {
+#if defined(SOFTLANE_TARGET_NEON)
+  asm volatile("" : "+w"(x.raw));
+#elif !defined(SOFTLANE_TARGET_PORTABLE)
+  asm volatile("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 SOFTLANE_END_ISA

@@ -45,14 +45,6 @@ HWY_INLINE Vec in_register(Vec x) {
   return x;
 }
 
-// Keeps the compiler from moving x past the stores around it.
-HWY_INLINE Vec in_order(Vec x) {
-#if defined(__x86_64__) && !defined(SOFTLANE_TARGET_PORTABLE)
-  asm volatile("" : "+v"(x.raw));
-#endif
-  return x;
-}
-
 // Multiplying by lane takes steps in fours, which one step ahead would break up.
 inline constexpr int kRestartSteps = kMultipliesByLane ? 0 : 1;
 
@@ -101,7 +93,7 @@ struct Tile {
         SOFTLANE_UNROLLED
         for (int v = 0; v < vectors; ++v) {
           retire(sums[row][v], row, v);
-          sums[row][v] = in_order(hn::Mul(loaded[v], factor));
+          sums[row][v] = in_turn(hn::Mul(loaded[v], factor));
         }
       }
     }

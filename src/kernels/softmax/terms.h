@@ -82,16 +82,6 @@ HWY_INLINE void for_batch(const Visit& visit) {
   for (int k = 0; k < count; ++k) visit(k);
 }
 
-// Has `x` computed by now. GCC would otherwise finish one vector of a batch before the next.
-HWY_INLINE Vec in_turn(Vec x) {
-#if defined(SOFTLANE_TARGET_NEON)
-  asm volatile("" : "+w"(x.raw));
-#elif !defined(SOFTLANE_TARGET_PORTABLE)
-  asm volatile("" : "+v"(x.raw));
-#endif
-  return x;
-}
-
 // terms[k] = exp(exponent_of(k)): math.h's exp, taking a low part too. keep(k, value) is given what
 // the last pass needs, which is the term, or for a log-softmax its exponent. There a peak,
 // whose exponent is 0, has no term: it is counted instead, lest its 1 swallow the small terms.
