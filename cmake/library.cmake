@@ -1,4 +1,4 @@
-# The library: shared code compiled once, and src/kernels compiled once per ISA.
+# The library: shared code compiled once, and each kernel/ folder compiled once per ISA.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(native_isas avx512 avx2 sse4 portable)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
@@ -9,7 +9,7 @@ endif()
 set(SOFTLANE_ISAS "${native_isas}" CACHE STRING "The ISAs to compile kernels for")
 
 set(root ${PROJECT_SOURCE_DIR})
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${root}/src/kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${root}/src/ops/*/kernel/*.cpp)
 file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ${root}/src/*.cpp ${root}/dispatch/*.cpp)
 list(REMOVE_ITEM shared_sources ${kernel_sources})
 
@@ -31,7 +31,7 @@ set(dependencies Threads::Threads)
 if(SOFTLANE_USE_HWLOC AND SOFTLANE_HWLOC_FOUND)
   set(hwloc_properties
     COMPILE_DEFINITIONS SOFTLANE_HAS_HWLOC COMPILE_OPTIONS "-I${SOFTLANE_HWLOC_INCLUDEDIR}")
-  set_source_files_properties(${root}/src/schedule/cores.cpp PROPERTIES ${hwloc_properties})
+  set_source_files_properties(${root}/src/platform/cores.cpp PROPERTIES ${hwloc_properties})
   list(APPEND dependencies ${SOFTLANE_HWLOC_LDFLAGS})
 endif()
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "common/error.h"
-#include "common/remembered.h"
+#include "core/error.h"
+#include "core/remembered.h"
 #include "dispatch/cpu.h"
 
 namespace softlane::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/error.h"
+#include "core/error.h"
 #include "dispatch/isa.h"
 
 namespace softlane::detail {

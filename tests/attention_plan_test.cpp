@@ -1,11 +1,11 @@
 // How attention is cut into tasks, on more threads than a test machine has.
-#include "schedule/attention_plan.h"
+#include "ops/attention/plan.h"
 
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
-#include "api/attention.h"
+#include "ops/attention/api.h"
 #include "support/isa_test.h"
 
 namespace softlane::detail {

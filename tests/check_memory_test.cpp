@@ -1,4 +1,4 @@
-#include "api/check_memory.h"
+#include "core/check_memory.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "common/error.h"
+#include "core/error.h"
 #include "softlane/softlane.hpp"
 
 namespace softlane::test {

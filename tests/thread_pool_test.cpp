@@ -1,4 +1,4 @@
-#include "schedule/thread_pool.h"
+#include "platform/thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>

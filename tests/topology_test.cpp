@@ -1,14 +1,14 @@
 // The answers are kept per process, so only children ask for them.
-#include "schedule/topology.h"
+#include "platform/topology.h"
 
 #include <sched.h>
 
 #include <map>
 
+#include "core/execution.h"
+#include "platform/cores.h"
+#include "platform/cpu_quota.h"
 #include "platform/process.h"
-#include "schedule/cores.h"
-#include "schedule/cpu_quota.h"
-#include "schedule/execution.h"
 #include "softlane/base.h"
 
 namespace softlane::test {

@@ -9,7 +9,7 @@
 #include <new>
 #include <random>
 
-#include "common/element.h"
+#include "core/element.h"
 
 namespace softlane::measure {
 namespace {

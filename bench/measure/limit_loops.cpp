@@ -1,7 +1,7 @@
 // Compiled once per ISA, as a kernel is.
 #include "measure/limit_loops.h"
 
-#include "kernels/simd/target.h"
+#include "simd/target.h"
 
 SOFTLANE_BEGIN_ISA
 namespace {

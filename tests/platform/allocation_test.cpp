@@ -5,7 +5,7 @@
 
 #include "platform/operations.h"
 #include "platform/process.h"
-#include "schedule/topology.h"
+#include "platform/topology.h"
 
 namespace {
 

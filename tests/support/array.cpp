@@ -9,8 +9,8 @@
 #include <numeric>
 #include <random>
 
-#include "api/check_tensor.h"
-#include "common/element.h"
+#include "core/check_tensor.h"
+#include "core/element.h"
 
 namespace softlane::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "common/tensor.h"
+#include "core/tensor.h"
 
 namespace softlane::test {
 namespace {

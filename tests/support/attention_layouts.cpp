@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "common/tensor.h"
+#include "core/tensor.h"
 
 namespace softlane::test {
 namespace {

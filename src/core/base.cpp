@@ -1,0 +1,84 @@
+// The entry points of base.h.
+#include "softlane/base.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/entry.h"
+#include "core/tensor.h"
+#include "dispatch/cpu.h"
+#include "dispatch/isa.h"
+#include "platform/topology.h"
+
+using namespace softlane::detail;
+
+#define SOFTLANE_QUOTE(text) #text
+#define SOFTLANE_DOTTED(a, b, c) SOFTLANE_QUOTE(a) "." SOFTLANE_QUOTE(b) "." SOFTLANE_QUOTE(c)
+
+namespace {
+
+template <size_t count>
+const char* name_at(const std::array<const char*, count>& names, int32_t index) {
+  return static_cast<size_t>(index) < count ? names[index] : "unknown";
+}
+
+}  // namespace
+
+const char* softlane_version() {
+  return SOFTLANE_DOTTED(SOFTLANE_VERSION_MAJOR, SOFTLANE_VERSION_MINOR, SOFTLANE_VERSION_PATCH);
+}
+
+const char* softlane_last_error() { return last_failure(); }
+
+softlane_tensor softlane_dense(const void* data, softlane_dtype dtype, int32_t rank,
+                               const int64_t* shape) {
+  softlane_tensor tensor{const_cast<void*>(data), dtype, rank, {}, {}};
+  if (shape == nullptr && rank > 0) tensor.rank = -1;
+  if (tensor.rank < 0 || tensor.rank > SOFTLANE_MAX_RANK) return tensor;
+  uint64_t stride = 1;  // unsigned, so that a shape too large wraps and is refused later
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = static_cast<int64_t>(stride);
+    stride *= static_cast<uint64_t>(shape[axis]);
+  }
+  return tensor;
+}
+
+size_t softlane_dtype_size(softlane_dtype dtype) { return element_size(dtype); }
+
+const char* softlane_dtype_name(softlane_dtype dtype) {
+  static constexpr std::array kNames{"none", "float32", "float16", "bfloat16", "int8",
+                                     "bool", "int32",   "int64",   "float64"};
+  return name_at(kNames, dtype);
+}
+
+softlane_status softlane_default_isa(softlane_isa* isa) {
+  return guarded([&] { require_pointer("isa", isa) = resolve_isa(SOFTLANE_ISA_DEFAULT); });
+}
+
+int32_t softlane_available_isas(softlane_isa* isas, int32_t capacity) {
+  const auto count = static_cast<int32_t>(available_isas().size());
+  if (isas != nullptr) std::copy_n(available_isas().begin(), std::min(count, capacity), isas);
+  return count;
+}
+
+const char* softlane_isa_name(softlane_isa isa) {
+  static constexpr std::array kNames{"default", "reference", "portable", "sse4",
+                                     "avx2",    "avx512",    "neon"};
+  return name_at(kNames, isa);
+}
+
+softlane_status softlane_isa_from_name(const char* name, softlane_isa* isa) {
+  return guarded(
+      [&] { require_pointer("isa", isa) = isa_from_name("isa", &require_pointer("name", name)); });
+}
+
+const char* softlane_cpu_name() {
+  const char* name = "unknown";
+  guarded([&] { name = cpu_name(); });
+  return name;
+}
+
+softlane_status softlane_default_threads(int32_t* threads) {
+  return guarded([&] { require_pointer("threads", threads) = default_threads(); });
+}

@@ -1,0 +1,227 @@
+// From attention's arguments to an AttentionProblem: every check that reads no data.
+#include <cmath>
+
+#include "core/check_tensor.h"
+#include "core/entry.h"
+#include "ops/attention/api.h"
+
+namespace softlane::detail {
+namespace {
+
+using Args = softlane_attention_args;
+
+constexpr int64_t kDefaultMaskBlock = 64;
+
+// The full-rank view. An empty tensor may have no address, so nothing may be added to it.
+Tensor full_view(const Tensor& tensor, int rank) {
+  Tensor view = with_rank(tensor, rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    if (view.shape[axis] == 1 || element_count(view) == 0) view.strides[axis] = 0;
+  }
+  return view;
+}
+
+Tensor optional_broadcast(const char* name, const Tensor& tensor, Types types, Shape shape) {
+  return check_optional(name, tensor, types) ? broadcast_to(name, tensor, shape) : Tensor{};
+}
+
+void check_head_size(const char* name, int64_t size) {
+  if (size > SOFTLANE_MAX_HEAD_DIM) {
+    fail(name, "its head size ", size, " is past the limit of ", SOFTLANE_MAX_HEAD_DIM);
+  }
+}
+
+void read_operands(const Args& args, Types floats, AttentionProblem& problem) {
+  check_tensor("q", args.q, floats, 2, 4);
+  check_tensor("k", args.k, floats | type_bit(SOFTLANE_I8), 2, 4);
+  check_tensor("v", args.v, floats | type_bit(SOFTLANE_I8), 2, 4);
+  const Tensor& q = problem.q = full_view(args.q, 4);
+  const Tensor& k = problem.k = full_view(args.k, 4);
+  const Tensor& v = problem.v = full_view(args.v, 4);
+  problem.batch = q.shape[0];
+  problem.heads = q.shape[1];
+  problem.queries = q.shape[2];
+  problem.dim = q.shape[3];
+  problem.kv_heads = k.shape[1];
+  problem.keys = k.shape[2];
+  problem.value_dim = v.shape[3];
+  check_head_size("q", problem.dim);
+  check_head_size("v", problem.value_dim);
+  if (k.shape[3] != problem.dim) {
+    fail("k", "its shape ", shape_text(shape_of(args.k)), " and q's ", shape_text(shape_of(args.q)),
+         " differ in head size");
+  }
+  if (!std::equal(k.shape, k.shape + 3, v.shape)) {
+    fail("v", "its shape ", shape_text(shape_of(args.v)), " and k's ", shape_text(shape_of(args.k)),
+         " may differ in the last axis only");
+  }
+  if (problem.kv_heads == 0 ? problem.heads != 0 : problem.heads % problem.kv_heads != 0) {
+    fail("k", "its ", problem.kv_heads, " heads do not divide q's ", problem.heads);
+  }
+}
+
+Tensor read_scale(const char* name, const Tensor& scale, const Tensor& stored, Types floats) {
+  const Tensor view = optional_broadcast(name, scale, floats, {stored.shape, stored.shape + 3});
+  if (stored.dtype == SOFTLANE_I8 && !present(view)) fail(name, "is required with int8 storage");
+  if (stored.dtype != SOFTLANE_I8 && present(view)) fail(name, "is only for int8 storage");
+  return view;
+}
+
+// Whether `starts` packs the sequences of `packed` into one axis.
+bool check_starts(const char* name, const Tensor& starts, const char* packed_name,
+                  const Tensor& packed) {
+  if (!check_optional(name, starts, kIndexTypes, 1, 1)) return false;
+  if (starts.shape[0] == 0) fail(name, "is empty, but needs one entry more than the batch");
+  if (packed.shape[0] != 1) fail(name, "needs ", packed_name, " without a batch axis");
+  return true;
+}
+
+// Packed keys have no m of their own, so the widest tensor with a key axis sets it.
+int64_t packed_key_limit(const Args& args, int64_t all_keys) {
+  for (const Tensor* tensor : {&args.weights, &args.mask}) {
+    if (!present(*tensor) || tensor->rank < 1 || tensor->rank > SOFTLANE_MAX_RANK) continue;
+    const int64_t width = tensor->shape[tensor->rank - 1];
+    if (width >= 0 && (width != 1 || tensor == &args.weights)) return width;
+  }
+  return std::min(all_keys, SOFTLANE_MAX_KEYS);
+}
+
+void read_sequences(const Args& args, const SeparatePages* separate, AttentionProblem& problem) {
+  if (check_starts("query_starts", args.query_starts, "q", problem.q)) {
+    problem.query_starts = args.query_starts;
+    problem.batch = args.query_starts.shape[0] - 1;
+  }
+  problem.key_lengths =
+      optional_broadcast("key_lengths", args.key_lengths, kIndexTypes, {problem.batch});
+  const bool paged = check_optional("page_table", args.page_table, kIndexTypes, 1, 2);
+
+  if (check_starts("key_starts", args.key_starts, "k", problem.k)) {
+    if (paged || present(problem.key_lengths)) {
+      fail("key_starts", "does not combine with ", paged ? "page_table" : "key_lengths");
+    }
+    check_shape("key_starts", args.key_starts, {problem.batch + 1});
+    problem.key_starts = args.key_starts;
+    problem.keys = packed_key_limit(args, problem.keys);
+  } else if (paged) {
+    if (!present(problem.key_lengths)) fail("key_lengths", "is required with page_table");
+    const int64_t pages = args.page_table.shape[args.page_table.rank - 1];
+    problem.page_table = broadcast_to("page_table", args.page_table, {problem.batch, pages});
+    if (pages > 0 && problem.keys > SOFTLANE_MAX_KEYS / pages) {
+      fail("page_table", pages, " pages of ", problem.keys, " keys are past the limit of ",
+           SOFTLANE_MAX_KEYS, " keys");
+    }
+    problem.keys *= pages;
+  } else if (separate != nullptr) {
+    problem.pages = separate->pages;
+    problem.keys = separate->keys;
+  } else if (problem.k.shape[0] != 1 && problem.k.shape[0] != problem.batch) {
+    fail("k", "its batch of ", problem.k.shape[0], " must be 1 or q's ", problem.batch);
+  }
+  if (problem.keys > SOFTLANE_MAX_KEYS) {
+    fail("k", "its ", problem.keys, " keys are past the limit of ", SOFTLANE_MAX_KEYS);
+  }
+}
+
+// An output has q's axes up to the queries, then `last` if there is one.
+Tensor read_output(const char* name, const Tensor& output, const Tensor& q, Shape last) {
+  Tensor expected = q;
+  expected.rank += static_cast<int32_t>(last.size()) - 1;
+  std::ranges::copy(last, expected.shape + q.rank - 1);
+  check_shape(name, output, shape_of(expected));
+  return full_view(output, 3 + static_cast<int>(last.size()));
+}
+
+void read_outputs(const Args& args, const Execution& execution, AttentionProblem& problem) {
+  check_tensor("out", args.out, float_types(execution));
+  problem.out = read_output("out", args.out, args.q, {problem.value_dim});
+  if (check_optional("lse", args.lse, wide_float_types(execution))) {
+    problem.lse = read_output("lse", args.lse, args.q, {});
+  }
+  if (check_optional("weights", args.weights, float_types(execution))) {
+    problem.weights = read_output("weights", args.weights, args.q, {problem.keys});
+  }
+}
+
+int64_t read_window(const char* name, int64_t keys, int32_t has_keys) {
+  if (keys < 0) fail(name, "must not be negative, but is ", keys);
+  return is_set(keys, has_keys) ? std::min(keys, kUnbounded - 1) : kUnbounded;
+}
+
+void read_positions(const Args& args, AttentionProblem& problem) {
+  check_range("causal", args.causal, SOFTLANE_NOT_CAUSAL, SOFTLANE_CAUSAL_TOP_LEFT);
+  problem.causal = args.causal != SOFTLANE_NOT_CAUSAL;
+  problem.top_left = args.causal == SOFTLANE_CAUSAL_TOP_LEFT;
+  problem.query_offsets =
+      optional_broadcast("query_offsets", args.query_offsets, kIndexTypes, {problem.batch});
+  if (problem.top_left && present(problem.query_offsets)) {
+    fail("query_offsets", "does not combine with top-left causal, which sets them to 0");
+  }
+  problem.window_left = read_window("window_left", args.window_left, args.has_window_left);
+  problem.window_right = read_window("window_right", args.window_right, args.has_window_right);
+  if (args.global_tokens < 0) {
+    fail("global_tokens", "must not be negative, but is ", args.global_tokens);
+  }
+  problem.global_tokens = std::min(args.global_tokens, problem.keys);
+  if (args.global_tokens > 0 && !present(args.block_mask) &&
+      std::min(problem.window_left, problem.window_right) == kUnbounded) {
+    fail("global_tokens", "needs a window or a block_mask to be an exception to");
+  }
+}
+
+int64_t read_block_size(const char* name, int32_t size, const Args& args) {
+  if (size < 0) fail(name, "must not be negative, but is ", size);
+  if (size != 0 && !present(args.block_mask)) fail(name, "needs block_mask");
+  return size != 0 ? size : kDefaultMaskBlock;
+}
+
+void read_masks(const Args& args, Types floats, AttentionProblem& problem) {
+  problem.mask =
+      optional_broadcast("mask", args.mask, floats | type_bit(SOFTLANE_BOOL),
+                         {problem.q.shape[0], problem.heads, problem.queries, problem.keys});
+  problem.mask_true_hides = args.mask_true_hides != 0;
+  if (problem.mask_true_hides && problem.mask.dtype != SOFTLANE_BOOL) {
+    fail("mask_true_hides", "needs a bool mask");
+  }
+  problem.block_queries = read_block_size("block_queries", args.block_queries, args);
+  problem.block_keys = read_block_size("block_keys", args.block_keys, args);
+  if (present(args.block_mask) && present(problem.query_starts)) {
+    fail("block_mask", "does not combine with query_starts");
+  }
+  problem.block_mask = optional_broadcast(
+      "block_mask", args.block_mask, type_bit(SOFTLANE_BOOL),
+      {problem.batch, problem.heads, ceil_div(problem.queries, problem.block_queries),
+       ceil_div(problem.keys, problem.block_keys)});
+}
+
+void read_score_options(const Args& args, Types floats, AttentionProblem& problem) {
+  check_finite("scale", args.scale);
+  problem.scale = is_set(args.scale, args.has_scale)
+                      ? args.scale
+                      : 1 / std::sqrt(static_cast<double>(std::max<int64_t>(problem.dim, 1)));
+  if (args.softcap != 0 && !(args.softcap > 0 && std::isnormal(args.softcap))) {
+    fail("softcap", "must be a finite, normal number above 0, but is ", args.softcap);
+  }
+  problem.softcap = args.softcap;
+  problem.alibi = optional_broadcast("alibi", args.alibi, floats, {problem.batch, problem.heads});
+  problem.sinks = optional_broadcast("sinks", args.sinks, floats, {problem.batch, problem.heads});
+}
+
+}  // namespace
+
+AttentionProblem describe_attention(const Args& args, const Execution& execution,
+                                    const SeparatePages* separate) {
+  check_range("reserved", args.reserved, 0, 0);
+  const Types floats = float_types(execution);
+  AttentionProblem problem{};
+  read_operands(args, floats, problem);
+  problem.k_scale = read_scale("k_scale", args.k_scale, problem.k, floats);
+  problem.v_scale = read_scale("v_scale", args.v_scale, problem.v, floats);
+  read_sequences(args, separate, problem);
+  read_outputs(args, execution, problem);
+  read_positions(args, problem);
+  read_masks(args, floats, problem);
+  read_score_options(args, floats, problem);
+  return problem;
+}
+
+}  // namespace softlane::detail

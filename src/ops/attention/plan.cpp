@@ -1,0 +1,189 @@
+#include "ops/attention/plan.h"
+
+#include <algorithm>
+
+#include "platform/topology.h"
+
+namespace softlane::detail {
+namespace {
+
+// With this many tasks each, workers finish within a few percent of each other.
+constexpr int64_t kTasksPerWorker = 16;
+
+// The most rows whose queries and outputs stay in L2 beside the keys that stream through it.
+int64_t rows_in_cache(const AttentionProblem& problem, int64_t rows, int panel_rows) {
+  if (rows <= panel_rows) return panel_rows;
+  const int64_t panel_bytes =
+      int64_t{sizeof(float)} * panel_rows * (problem.dim + problem.value_dim + 1);
+  return std::clamp<int64_t>(l2_cache_bytes() / 2 / panel_bytes, 2, kMaxPanels) * panel_rows;
+}
+
+class Planner {
+ public:
+  Planner(const AttentionProblem& problem, int lanes, int workers)
+      : problem_(problem), lanes_(lanes), panel_rows_(kPanelVectors * lanes), workers_(workers) {
+    // Rows that share a block mask's row skip together, so such tasks hold one row of blocks.
+    by_mask_blocks_ = present(problem.block_mask) && problem.queries >= problem.block_queries &&
+                      problem.block_queries >= 2 * int64_t{lanes};
+    task_heads_ = by_mask_blocks_ && problem.block_mask.strides[1] != 0 ? 1 : problem.group();
+    rows_ = problem.queries * task_heads_;
+  }
+
+  [[nodiscard]] AttentionPlan plan() const {
+    const int64_t segments = ceil_div(problem_.keys, kSegmentKeys);
+    const bool may_split = workers_ > 1 && segments > 1 && !present(problem_.weights);
+    const int64_t tasks_to_balance = kTasksPerWorker / 2 * workers_;
+    const JoinedHeads joined = join_heads(problem_, lanes_, workers_, tasks_to_balance);
+    int64_t rows = rows_;
+    int64_t tasks = problem_.batch * (problem_.kv_heads / joined.kv_heads);
+    if (present(problem_.query_starts) || joined.kv_heads == 1) {
+      rows = largest_task();
+      if (workers_ > 1) rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
+      tasks = tasks_of(rows);
+    }
+    const bool equal = problem_.has_equal_lengths() && rows == rows_;
+    const bool split = may_split && tasks < tasks_to_balance && !(equal && tasks % workers_ == 0);
+    rows = std::max(rows, joined.queries * problem_.group() * joined.kv_heads);
+    return {workers_, task_heads_,
+            joined,   static_cast<int>(rows),
+            tasks,    split ? std::min(segments, ceil_div(kTasksPerWorker * workers_, tasks)) : 0};
+  }
+
+ private:
+  // At most this many; exactly, unless queries are packed.
+  [[nodiscard]] int64_t tasks_of(int64_t task_rows) const {
+    const int64_t tiles = present(problem_.query_starts)
+                              ? std::min(rows_ / task_rows + problem_.batch, rows_)
+                              : ceil_div(rows_, task_rows) * problem_.batch;
+    return tiles * (problem_.heads / task_heads_);
+  }
+
+  [[nodiscard]] int64_t largest_task() const {
+    const int64_t most = rows_in_cache(problem_, rows_, panel_rows_);
+    if (by_mask_blocks_) {
+      int64_t rows = problem_.block_queries * task_heads_;
+      while (rows > most && rows % 2 == 0) rows /= 2;
+      if (rows <= most) return rows;
+    }
+    return std::min(rows_, round_up(ceil_div(rows_, ceil_div(rows_, most)), panel_rows_));
+  }
+
+  // The task size that ends soonest, if each task is shared out in `pieces`.
+  [[nodiscard]] int64_t task_for_workers(int64_t largest, int64_t pieces) const {
+    const auto duration = [&](int64_t rows) {
+      const double rounds = static_cast<double>(ceil_div(tasks_of(rows) * pieces, workers_));
+      // Each task reads the keys anew, and uneven tasks leave workers idle for part of the last.
+      const double idle = rows == rows_ ? 0 : 0.5;
+      return (rounds + idle) * (static_cast<double>(rows) + lanes_ / 2.0);
+    };
+    int64_t best = largest;
+    for (int64_t rows = largest; tasks_of(rows) * pieces < kTasksPerWorker * workers_;) {
+      const int64_t step = rows > panel_rows_ ? panel_rows_ : lanes_;
+      rows = (rows - 1) / step * step;
+      if (rows == 0) break;
+      if (duration(rows) < duration(best)) best = rows;
+    }
+    return best;
+  }
+
+  const AttentionProblem& problem_;
+  int lanes_;
+  int panel_rows_;
+  int workers_;
+  bool by_mask_blocks_;
+  int64_t task_heads_;
+  int64_t rows_;  // of one sequence (or of all, if packed) and one set of heads
+};
+
+}  // namespace
+
+double attention_cycles(const AttentionProblem& problem, int lanes, int64_t queries, int64_t keys) {
+  // Reading a key costs about as much as using it for two more rows, and the softmax as 16 more
+  // elements of a head.
+  const double rows = static_cast<double>(queries) * static_cast<double>(problem.heads) +
+                      2 * static_cast<double>(problem.kv_heads);
+  const int64_t seen =
+      std::min(keys, problem.window_left + problem.window_right + 1 + problem.global_tokens);
+  return rows * static_cast<double>((seen + 8) * (problem.dim + problem.value_dim + 16)) /
+         (2 * lanes);
+}
+
+AttentionPlan plan_attention(const AttentionProblem& problem, const Execution& execution,
+                             int lanes) {
+  const double cycles = static_cast<double>(problem.q.shape[0]) *
+                        attention_cycles(problem, lanes, problem.queries, problem.keys);
+  return Planner(problem, lanes, workers_for(execution, cycles, SOFTLANE_MAX_THREADS)).plan();
+}
+
+int64_t AttentionTasks::index_size(const AttentionProblem& problem) {
+  return present(problem.query_starts) ? problem.batch : 0;
+}
+
+AttentionTasks::AttentionTasks(const AttentionProblem& problem, const AttentionPlan& plan,
+                               int64_t* index)
+    : problem_(problem),
+      plan_(plan),
+      head_sets_(problem.heads / plan.task_heads),
+      first_tasks_(index) {
+  if (!present(problem.query_starts)) count_ = problem.batch * tasks_of(problem.queries);
+  for (int64_t sequence = 0; sequence < index_size(problem); ++sequence) {
+    index[sequence] = count_;
+    count_ += tasks_of(problem.sequence(sequence).queries);
+  }
+}
+
+int64_t AttentionTasks::tiles_of(int64_t queries) const {
+  return ceil_div(queries * plan_.task_heads, plan_.task_rows);
+}
+
+int64_t AttentionTasks::tasks_of(int64_t queries) const {
+  return plan_.joined.applies_to(queries) ? problem_.kv_heads / plan_.joined.kv_heads
+                                          : tiles_of(queries) * head_sets_;
+}
+
+AttentionTask AttentionTasks::at(int64_t number) const {
+  int64_t index = 0;
+  if (present(problem_.query_starts)) {
+    index =
+        std::upper_bound(first_tasks_, first_tasks_ + problem_.batch, number) - first_tasks_ - 1;
+    number -= first_tasks_[index];
+  } else {
+    index = number / (count_ / problem_.batch);
+    number %= count_ / problem_.batch;
+  }
+  const Sequence sequence = problem_.sequence(index);
+  return plan_.joined.applies_to(sequence.queries) ? joined_task(sequence, number)
+                                                   : tile_task(sequence, number);
+}
+
+AttentionTask AttentionTasks::joined_task(const Sequence& sequence, int64_t number) const {
+  const JoinedHeads& joined = plan_.joined;
+  const int64_t group = problem_.group();
+  return {.sequence = sequence,
+          .kv_head = number * joined.kv_heads,
+          .first_head = number * joined.kv_heads * group,
+          .heads = group,
+          .first_row = 0,
+          .rows = static_cast<int>(sequence.queries * group * joined.kv_heads),
+          .kv_heads = joined.kv_heads,
+          .in_strips = joined.in_strips};
+}
+
+AttentionTask AttentionTasks::tile_task(const Sequence& sequence, int64_t number) const {
+  const int64_t tiles = tiles_of(sequence.queries);
+  // A head's tiles in a row keep its keys in cache. But causal work grows with the row, so where
+  // heads are few for the workers, all the heaviest tiles go first. Either way the lightest go
+  // last.
+  const bool by_head = head_sets_ >= 2 * int64_t{plan_.workers} || plan_.workers == 1;
+  const int64_t head_set = by_head ? number / tiles : number % head_sets_;
+  int64_t tile = by_head ? number % tiles : number / head_sets_;
+  if (problem_.causal) tile = tiles - 1 - tile;
+  const int64_t first_row = tile * plan_.task_rows;
+  const int64_t rows =
+      std::min<int64_t>(plan_.task_rows, sequence.queries * plan_.task_heads - first_row);
+  const int64_t first_head = head_set * plan_.task_heads;
+  return {sequence,  first_head / problem_.group(), first_head, plan_.task_heads,
+          first_row, static_cast<int>(rows)};
+}
+
+}  // namespace softlane::detail

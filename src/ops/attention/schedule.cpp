@@ -1,0 +1,146 @@
+#include "ops/attention/schedule.h"
+
+#include <algorithm>
+
+#include "dispatch/kernels.h"
+#include "ops/attention/plan.h"
+
+namespace softlane::detail {
+namespace {
+
+// An array of Partials of one size, in an arena.
+template <class T>
+class Partials {
+ public:
+  Partials(Arena& arena, int64_t count, int rows, int64_t value_dim)
+      : rows_(rows), value_dim_(value_dim) {
+    Arena one;
+    Partial<T>::take(one, rows, value_dim);
+    bytes_ = one.used();
+    memory_ = arena.take<std::byte>(count * bytes_);
+  }
+
+  Partial<T> operator[](int64_t index) const {
+    Arena arena(memory_ + index * bytes_);
+    return Partial<T>::take(arena, rows_, value_dim_);
+  }
+
+ private:
+  int rows_;
+  int64_t value_dim_;
+  int64_t bytes_;
+  std::byte* memory_;
+};
+
+struct Memory {
+  int64_t scratch_bytes;
+  std::byte* scratch;
+  int64_t* task_index;
+  Partials<float> segments;
+  Partials<double> totals;
+
+  Memory(const AttentionProblem& problem, const AttentionKernels& kernels,
+         const AttentionPlan& plan, Arena& arena)
+      : scratch_bytes(kernels.scratch_bytes(problem, plan.task_rows)),
+        scratch(arena.take<std::byte>(plan.workers * scratch_bytes)),
+        task_index(arena.take<int64_t>(AttentionTasks::index_size(problem))),
+        segments(arena, plan.max_tasks * plan.segments_per_wave, plan.task_rows, problem.value_dim),
+        totals(arena, plan.segments_per_wave > 0 ? plan.max_tasks : 0, plan.task_rows,
+               problem.value_dim) {}
+
+  [[nodiscard]] std::byte* of_worker(int worker) const { return scratch + worker * scratch_bytes; }
+};
+
+int64_t memory_bytes(const AttentionProblem& problem, const AttentionKernels& kernels,
+                     const AttentionPlan& plan) {
+  Arena arena;
+  [[maybe_unused]] const Memory measured(problem, kernels, plan, arena);
+  return arena.used();
+}
+
+struct Call {
+  const AttentionProblem& problem;
+  const Execution& execution;
+  const AttentionKernels& kernels;
+  const AttentionTasks& tasks;
+  const Memory& memory;
+  int workers;
+
+  // A worker that takes a run of tasks knows its next one, and so can prefetch it.
+  void run_whole_tasks() const {
+    constexpr int64_t kRunsPerWorker = 48;
+    const int64_t count = tasks.count();
+    const int64_t length =
+        workers == 1 ? count : std::max<int64_t>(count / (kRunsPerWorker * workers), 1);
+    run_tasks(execution, workers, ceil_div(count, length), [&](int64_t run, int worker) {
+      const int64_t end = std::min(count, (run + 1) * length);
+      AttentionTask next = tasks.at(run * length);
+      for (int64_t number = run * length + 1; number <= end; ++number) {
+        const AttentionTask task = next;
+        if (number < end) next = tasks.at(number);
+        kernels.attend(problem, task, number < end ? &next : nullptr, memory.of_worker(worker));
+      }
+    });
+  }
+
+  void run_split_tasks(int64_t segments, int64_t per_wave) const {
+    for (int64_t first = 0; first < segments; first += per_wave) {
+      const int64_t wave = std::min(per_wave, segments - first);
+      const auto segments_of = [&](const AttentionTask& task) {
+        const int64_t own = std::max<int64_t>(ceil_div(task.sequence.keys, kSegmentKeys), 1);
+        return std::min(wave, own - first);
+      };
+      run_tasks(execution, workers, tasks.count() * wave, [&](int64_t piece, int worker) {
+        const AttentionTask task = tasks.at(piece / wave);
+        if (piece % wave >= segments_of(task)) return;
+        kernels.attend_segment(problem, task, first + piece % wave, memory.of_worker(worker),
+                               memory.segments[piece]);
+      });
+      const auto elements = static_cast<double>(element_count(problem.out) * wave);
+      const int folders = std::min(workers, workers_for(execution, elements, tasks.count()));
+      run_tasks(execution, folders, tasks.count(), [&](int64_t number, int worker) {
+        const AttentionTask task = tasks.at(number);
+        const Partial<double> total = memory.totals[number];
+        for (int64_t i = 0; i < segments_of(task); ++i) {
+          kernels.fold(memory.segments[number * wave + i], total, task.rows, first + i == 0);
+        }
+        if (first + wave == segments)
+          kernels.finish(problem, task, total, memory.of_worker(worker));
+      });
+    }
+  }
+};
+
+}  // namespace
+
+int64_t attention_workspace_bytes(const AttentionProblem& problem, const Execution& execution) {
+  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
+  return memory_bytes(problem, kernels, plan_attention(problem, execution, kernels.lanes));
+}
+
+void run_attention(const AttentionProblem& problem, const Execution& execution) {
+  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
+  const AttentionPlan plan = plan_attention(problem, execution, kernels.lanes);
+  const Workspace workspace(execution, memory_bytes(problem, kernels, plan));
+  Arena arena = workspace.arena();
+  const Memory memory(problem, kernels, plan, arena);
+  const AttentionTasks tasks(problem, plan, memory.task_index);
+
+  // A large cache that is nearly empty is a small call.
+  double cycles = 0;
+  int64_t longest = 0;
+  for (int64_t index = 0; plan.workers > 1 && index < problem.batch; ++index) {
+    const Sequence sequence = problem.sequence(index);
+    cycles += attention_cycles(problem, kernels.lanes, sequence.queries, sequence.keys);
+    longest = std::max(longest, sequence.keys);
+  }
+  const Call call{problem, execution, kernels,
+                  tasks,   memory,    workers_for(execution, cycles, plan.workers)};
+  if (plan.segments_per_wave > 0 && longest > kSegmentKeys && call.workers > 1) {
+    call.run_split_tasks(ceil_div(longest, kSegmentKeys), plan.segments_per_wave);
+  } else {
+    call.run_whole_tasks();
+  }
+}
+
+}  // namespace softlane::detail

@@ -1,0 +1,93 @@
+// The entry points of attention's gradients.
+#include "ops/attention_backward/reference.h"
+
+#include "core/check_memory.h"
+#include "core/check_tensor.h"
+#include "core/entry.h"
+#include "core/query_workspace.h"
+#include "ops/attention/api.h"
+#include "ops/attention_backward/schedule.h"
+
+namespace softlane::detail {
+namespace {
+
+AttentionProblem describe_forward(const softlane_attention_args& args, const Execution& execution) {
+  if (args.k.dtype == SOFTLANE_I8 || args.v.dtype == SOFTLANE_I8) {
+    fail_with(SOFTLANE_INVALID_TYPE, args.k.dtype == SOFTLANE_I8 ? "k" : "v",
+              "int8 storage has no gradient; pass a float type");
+  }
+  if (present(args.page_table)) fail("page_table", "paged keys have no gradient");
+  AttentionProblem forward = describe_attention(args, execution);
+  if (!present(forward.lse)) fail("lse", "is required: ask the forward call for it");
+  forward.weights = {};
+  return forward;
+}
+
+Tensor read_gradient(const char* name, const Tensor& gradient, const Tensor& of, Types floats) {
+  check_tensor(name, gradient, floats);
+  check_shape(name, gradient, shape_of(of));
+  Tensor view = with_rank(gradient, 4);
+  // Packed sequences all index the one batch entry, and an empty tensor may have no address.
+  if (view.shape[0] == 1) view.strides[0] = 0;
+  if (element_count(view) == 0) std::ranges::fill(view.strides, 0);
+  return view;
+}
+
+AttentionBackwardProblem describe(const softlane_attention_backward_args& args,
+                                  const Execution& execution) {
+  const softlane_attention_args forward = read_struct("forward", args.forward);
+  const Types floats = float_types(execution);
+  return {describe_forward(forward, execution),
+          read_gradient("grad_out", args.grad_out, forward.out, floats),
+          read_gradient("grad_q", args.grad_q, forward.q, floats),
+          read_gradient("grad_k", args.grad_k, forward.k, floats),
+          read_gradient("grad_v", args.grad_v, forward.v, floats)};
+}
+
+void check_data(const AttentionBackwardProblem& problem, const Execution& execution) {
+  const AttentionProblem& forward = problem.forward;
+  check_attention_data(forward, execution);
+  check_memory({{"grad_out", problem.grad_out},
+                {"q", forward.q},
+                {"k", forward.k},
+                {"v", forward.v},
+                {"out", forward.out},
+                {"lse", forward.lse},
+                {"mask", forward.mask},
+                {"block_mask", forward.block_mask},
+                {"alibi", forward.alibi},
+                {"sinks", forward.sinks},
+                {"key_lengths", forward.key_lengths},
+                {"query_offsets", forward.query_offsets},
+                {"query_starts", forward.query_starts},
+                {"key_starts", forward.key_starts}},
+               {{"grad_q", problem.grad_q}, {"grad_k", problem.grad_k}, {"grad_v", problem.grad_v}},
+               execution);
+}
+
+}  // namespace
+}  // namespace softlane::detail
+
+using namespace softlane::detail;
+
+softlane_status softlane_attention_backward(const softlane_attention_backward_args* args,
+                                            const softlane_context* context) {
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const AttentionBackwardProblem problem = describe(read_struct("args", args), execution);
+    check_data(problem, execution);
+    if (problem.writes_nothing()) return;
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) {
+      reference::attention_backward(problem);
+    } else {
+      run_attention_backward(problem, execution);
+    }
+  });
+}
+
+softlane_status softlane_attention_backward_workspace_size(
+    const softlane_attention_backward_args* args, const softlane_context* context, size_t* bytes) {
+  return query_workspace(
+      context, bytes, attention_backward_arena_bytes,
+      [&](const Execution& execution) { return describe(read_struct("args", args), execution); });
+}

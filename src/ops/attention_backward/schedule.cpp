@@ -1,0 +1,175 @@
+// grad_q sums over keys, and grad_k and grad_v over queries, so one worker takes a whole KV head
+// where it can. Heads that would leave workers idle are split twice instead: by keys for grad_k and
+// grad_v, and by rows for grad_q. That computes the weights twice, but each sum keeps its order.
+#include "ops/attention_backward/schedule.h"
+
+#include <algorithm>
+
+#include "dispatch/kernels.h"
+#include "ops/attention/plan.h"
+#include "ops/attention_backward/kernels.h"
+#include "platform/topology.h"
+
+namespace softlane::detail {
+namespace {
+
+// The forward pass has two matrix products, a whole head five, and a split head seven.
+constexpr double kCostOverForward = 2.5;
+constexpr double kSplitCost = 1.5;
+constexpr int64_t kPiecesPerWorker = 4;
+
+struct Plan {
+  int workers;
+  int task_rows;
+  int64_t whole_heads;
+  int64_t split_heads;
+  int64_t piece_keys;  // of a split head
+  int64_t key_pieces;
+  int64_t row_pieces;
+
+  Plan(const AttentionBackwardProblem& problem, const Execution& execution, int lanes) {
+    const AttentionProblem& forward = problem.forward;
+    const int64_t heads = problem.owners() * forward.kv_heads;
+    const int64_t chunks =
+        std::max<int64_t>(ceil_div(forward.queries * forward.group(), kChunkRows), 1);
+    const int64_t blocks = std::max<int64_t>(ceil_div(forward.keys, kBlockKeys), 1);
+    const double cycles = kCostOverForward * static_cast<double>(forward.q.shape[0]) *
+                          attention_cycles(forward, lanes, forward.queries, forward.keys);
+    workers = workers_for(execution, cycles, SOFTLANE_MAX_THREADS);
+
+    const int64_t left_over = heads % workers;
+    split_heads = kSplitCost * static_cast<double>(left_over) < workers ? left_over : 0;
+    whole_heads = heads - split_heads;
+    const int64_t pieces = ceil_div(kPiecesPerWorker * workers, std::max<int64_t>(split_heads, 1));
+    piece_keys = ceil_div(blocks, pieces) * kBlockKeys;
+    key_pieces = ceil_div(blocks * kBlockKeys, piece_keys);
+    row_pieces = std::min(pieces, chunks);
+
+    // A task's five copies of its rows stay in L2 beside the keys and sums that stream through it.
+    const int64_t chunk_bytes =
+        int64_t{sizeof(float)} * kChunkRows * (3 * forward.dim + 2 * forward.value_dim + 1);
+    const int64_t fitting = std::clamp<int64_t>(l2_cache_bytes() / 2 / chunk_bytes, 1, kMaxChunks);
+    task_rows = static_cast<int>(std::min(fitting, chunks) * kChunkRows);
+  }
+};
+
+struct WorkerMemory {
+  std::byte* scratch;
+  float* grad_k;
+  float* grad_v;
+};
+
+class Call {
+ public:
+  Call(const AttentionBackwardProblem& problem, const Execution& execution)
+      : problem_(problem),
+        forward_(problem.forward),
+        execution_(execution),
+        kernels_(kernels_for<AttentionBackwardKernels>(execution.isa)),
+        plan_(problem, execution, kernels_.lanes) {
+    Arena arena;
+    take_memory(arena);
+    worker_bytes_ = arena.used();
+  }
+
+  [[nodiscard]] int64_t arena_bytes() const {
+    return std::min<int64_t>(plan_.workers, tasks()) * worker_bytes_;
+  }
+
+  void run() const {
+    const Workspace workspace(execution_, arena_bytes());
+    std::byte* all = workspace.arena().take<std::byte>(arena_bytes());
+    run_tasks(execution_, plan_.workers, tasks(), [&](int64_t task, int worker) {
+      Arena arena(all + worker * worker_bytes_);
+      run_task(task, take_memory(arena));
+    });
+  }
+
+ private:
+  [[nodiscard]] int64_t tasks() const {
+    return plan_.whole_heads + plan_.split_heads * (plan_.key_pieces + plan_.row_pieces);
+  }
+
+  WorkerMemory take_memory(Arena& arena) const {
+    const int64_t keys =
+        plan_.whole_heads > 0 ? round_up(forward_.keys, kBlockKeys) : plan_.piece_keys;
+    return {arena.take<std::byte>(kernels_.scratch_bytes(forward_, plan_.task_rows)),
+            arena.take<float>(keys * sum_stride(forward_.dim)),
+            arena.take<float>(keys * sum_stride(forward_.value_dim))};
+  }
+
+  // The heaviest go first: whole heads, then pieces of keys, of which causal rows see the first
+  // most.
+  void run_task(int64_t task, const WorkerMemory& memory) const {
+    if (task < plan_.whole_heads) return run_keys(task, 0, forward_.keys, true, memory);
+    const int64_t head = plan_.whole_heads + (task - plan_.whole_heads) % plan_.split_heads;
+    const int64_t piece = (task - plan_.whole_heads) / plan_.split_heads;
+    if (piece < plan_.key_pieces) {
+      return run_keys(head, piece * plan_.piece_keys, (piece + 1) * plan_.piece_keys, false,
+                      memory);
+    }
+    // The pieces take turns along the rows, which shares causal work evenly.
+    const int64_t chunks = ceil_div(forward_.queries * forward_.group(), kChunkRows);
+    const int64_t rows =
+        std::clamp<int64_t>(chunks / plan_.row_pieces * kChunkRows, kChunkRows, plan_.task_rows);
+    const int64_t own_turn = plan_.key_pieces + plan_.row_pieces - 1 - piece;
+    int64_t turn = 0;
+    for_each_task(head, rows, [&](const AttentionTask& part) {
+      if (turn++ % plan_.row_pieces != own_turn) return;
+      kernels_.differentiate(problem_, part, nullptr, true, memory.scratch);
+    });
+  }
+
+  void run_keys(int64_t head, int64_t begin, int64_t end, bool write_grad_q,
+                const WorkerMemory& memory) const {
+    const KeyOwner owner = problem_.owner(head / forward_.kv_heads);
+    const KeySums sums{begin, std::max(begin, std::min(end, owner.keys)), memory.grad_k,
+                       memory.grad_v};
+    const int64_t keys = round_up(sums.end - begin, kBlockKeys);
+    std::fill_n(sums.grad_k, keys * sum_stride(forward_.dim), 0.0F);
+    std::fill_n(sums.grad_v, keys * sum_stride(forward_.value_dim), 0.0F);
+    for_each_task(head, plan_.task_rows, [&](const AttentionTask& part) {
+      kernels_.differentiate(problem_, part, &sums, write_grad_q, memory.scratch);
+    });
+    kernels_.write_sums(problem_, owner, head % forward_.kv_heads, sums);
+  }
+
+  // Visits all the rows that use a KV head, in order, up to `task_rows` at a time.
+  template <class Visit>
+  void for_each_task(int64_t head, int64_t task_rows, const Visit& visit) const {
+    const KeyOwner owner = problem_.owner(head / forward_.kv_heads);
+    const int64_t group = forward_.group();
+    for (int64_t index = owner.first_sequence; index < owner.end_sequence; ++index) {
+      const Sequence sequence = forward_.sequence(index);
+      const int64_t rows = sequence.queries * group;
+      for (int64_t first = 0; first < rows; first += task_rows) {
+        visit({.sequence = sequence,
+               .kv_head = head % forward_.kv_heads,
+               .first_head = head % forward_.kv_heads * group,
+               .heads = group,
+               .first_row = first,
+               .rows = static_cast<int>(std::min(task_rows, rows - first))});
+      }
+    }
+  }
+
+  const AttentionBackwardProblem& problem_;
+  const AttentionProblem& forward_;
+  const Execution& execution_;
+  const AttentionBackwardKernels& kernels_;
+  const Plan plan_;
+  int64_t worker_bytes_;
+};
+
+}  // namespace
+
+int64_t attention_backward_arena_bytes(const AttentionBackwardProblem& problem,
+                                       const Execution& execution) {
+  return problem.writes_nothing() ? 0 : Call(problem, execution).arena_bytes();
+}
+
+void run_attention_backward(const AttentionBackwardProblem& problem, const Execution& execution) {
+  Call(problem, execution).run();
+}
+
+}  // namespace softlane::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/tensor.h"
+
+namespace softlane::detail {
+
+// A checked call.
+struct RopeProblem {
+  Tensor x;          // [batch, heads, tokens, dim]
+  Tensor out;        // likewise
+  Tensor positions;  // optional, [batch, tokens]
+  Tensor cos;        // optional, [positions, pairs]
+  Tensor sin;
+  int64_t offset;
+  int64_t pairs;
+  double base;
+  bool interleaved;
+
+  [[nodiscard]] int64_t position(int64_t batch, int64_t token) const {
+    return present(positions) ? load_index(positions, offset_of(positions, batch, token))
+                              : offset + token;
+  }
+};
+
+struct SinusoidProblem {
+  Tensor out;  // [tokens, dim]
+  int64_t offset;
+  double base;
+};
+
+}  // namespace softlane::detail

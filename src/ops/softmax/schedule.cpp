@@ -1,0 +1,283 @@
+// Cuts a softmax into tiles of rows. Workers share out the tiles, or if there are few, the blocks
+// of each tile's rows.
+#include "ops/softmax/schedule.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <span>
+
+#include "core/row_grid.h"
+#include "dispatch/kernels.h"
+#include "ops/softmax/kernels.h"
+
+namespace softlane::detail {
+namespace {
+
+// On the high side, since a second core also brings a second L2 cache.
+constexpr double kCyclesPerElement = 2;
+// About so many, so that a tile's x and `out`, and the next tile's x, stay in L1 together.
+constexpr int64_t kTileElements = 2048;
+// So large an `out` has left the cache before anyone reads it. Bypassing the cache ends in a wait
+// for memory, which takes some work to pay for.
+constexpr int64_t kUncachedElements = int64_t{1} << 23;
+constexpr int64_t kLeastBypassingElements = 8 * kTileElements;
+// Enough for the workers to end together, yet each task is a long run of memory.
+constexpr int64_t kTasksPerWorker = 4;
+
+using PerRow = std::array<float, kSoftmaxMaxAlongRows>;
+
+struct BlockResult {
+  PerRow of_rows;  // maxima, then sums
+  double f64_maximum;
+  bool masked_in_out;
+};
+
+struct WorkerMemory {
+  SoftmaxScratch scratch;
+  BlockResult* blocks;
+};
+
+// Sizes that do not depend on strides, so that neither does the workspace.
+class SoftmaxPlan {
+ public:
+  SoftmaxPlan(const SoftmaxProblem& problem, const Execution& execution)
+      : kernels(kernels_for<SoftmaxKernels>(execution.isa)),
+        blocks(ceil_div(problem.width(), kSoftmaxBlock)),
+        has_mask_(present(problem.mask)) {
+    const int64_t elements = element_count(problem.out);
+    const int64_t rows = elements / problem.width();
+    workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
+    const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
+    const int64_t lone_row =
+        round_up(std::min(problem.width(), kSoftmaxMaxWholeWidth), kSoftmaxSumLanes);
+    tile_floats_ = std::max({std::min(rows * line, 2 * kTileElements),
+                             line * std::min<int64_t>(rows, kernels.across_rows),
+                             int64_t{kernels.lanes} * kernels.across_rows, lone_row});
+    Arena measure;
+    take(measure);
+    worker_bytes_ = measure.used();
+  }
+
+  [[nodiscard]] int64_t bytes() const { return workers * worker_bytes_; }
+  [[nodiscard]] WorkerMemory memory_of(int worker, std::byte* base) const {
+    Arena arena(base + worker * worker_bytes_);
+    return take(arena);
+  }
+
+  const SoftmaxKernels& kernels;
+  int64_t blocks;
+  int workers = 1;
+
+ private:
+  WorkerMemory take(Arena& arena) const {
+    return {{arena.take<float>(tile_floats_), arena.take<float>(has_mask_ ? tile_floats_ : 0)},
+            arena.take<BlockResult>(blocks > 1 ? blocks : 0)};
+  }
+
+  bool has_mask_;
+  int64_t tile_floats_ = 0;
+  int64_t worker_bytes_ = 0;
+};
+
+// Rows of several blocks, by `workers` workers from `first_worker` on.
+class LongRows {
+ public:
+  LongRows(const SoftmaxPlan& plan, const Execution& execution, std::byte* memory, int first_worker,
+           int workers)
+      : plan_(plan),
+        execution_(execution),
+        memory_(memory),
+        first_worker_(first_worker),
+        workers_(workers),
+        results_(plan.memory_of(first_worker, memory).blocks) {}
+
+  void run(const SoftmaxTile& tile) const {
+    const PerRow maxima = find_maxima(tile);
+    if (!plan_.kernels.needs_f64(tile, maxima.data())) return finish(tile, {maxima.data()}, true);
+    for (int64_t number = 0; number < tile.rows; ++number) {
+      const SoftmaxTile row = tile.row(number);
+      const PerRow maximum{maxima[number]};
+      if (plan_.kernels.needs_f64(row, maximum.data())) {
+        finish(row, {nullptr, find_f64_maximum(row)});
+      } else {
+        finish(row, {maximum.data()});
+      }
+    }
+  }
+
+ private:
+  using Results = std::span<BlockResult>;
+  enum class Direction { kUp, kDown };
+
+  // Each worker takes one run of blocks, which is likely to be in its cache from the pass before.
+  // The passes alternate in direction, so each starts with the blocks that are surest to be.
+  // A pass is given `span` blocks at a time, and their results.
+  template <class Pass>
+  void for_blocks(const SoftmaxTile& tile, Direction direction, int64_t span,
+                  const Pass& pass) const {
+    run_tasks(execution_, workers_, workers_, [&](int64_t task, int worker) {
+      const SoftmaxScratch scratch = plan_.memory_of(first_worker_ + worker, memory_).scratch;
+      const int64_t begin = plan_.blocks * task / workers_;
+      const int64_t end = plan_.blocks * (task + 1) / workers_;
+      for (int64_t done = 0; done < end - begin; done += span) {
+        const int64_t count = std::min(span, end - begin - done);
+        const int64_t first = direction == Direction::kUp ? begin + done : end - done - count;
+        const int64_t column = first * kSoftmaxBlock;
+        pass(tile.part(0, tile.rows, column, std::min(count * kSoftmaxBlock, tile.width - column)),
+             scratch, Results(results_ + first, count));
+      }
+    });
+  }
+
+  // The first and last passes are so quick that a call for each block would show.
+  static int64_t quick_span(const SoftmaxTile& tile) { return tile.needs_no_scratch() ? 8 : 1; }
+
+  [[nodiscard]] PerRow find_maxima(const SoftmaxTile& tile) const {
+    for_blocks(tile, Direction::kDown, quick_span(tile),
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 results[0].masked_in_out =
+                     plan_.kernels.find_maxima(part, scratch, results[0].of_rows.data());
+                 std::ranges::fill(results.subspan(1), results[0]);
+               });
+    PerRow maxima{};
+    std::fill_n(maxima.begin(), tile.rows, -std::numeric_limits<float>::infinity());
+    for (int64_t block = 0; block < plan_.blocks; ++block) {
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        maxima[row] = std::max(maxima[row], results_[block].of_rows[row]);
+      }
+    }
+    return maxima;
+  }
+
+  [[nodiscard]] double find_f64_maximum(const SoftmaxTile& row) const {
+    for_blocks(row, Direction::kDown, 1,
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 results[0].f64_maximum = plan_.kernels.find_f64_maximum(part, scratch);
+               });
+    return std::ranges::max_element(results_, results_ + plan_.blocks, {},
+                                    &BlockResult::f64_maximum)
+        ->f64_maximum;
+  }
+
+  void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts, bool use_out = false) const {
+    for_blocks(tile, Direction::kUp, 1,
+               [&](const SoftmaxTile& part, const auto& scratch, Results results) {
+                 const bool from_out = results[0].masked_in_out && use_out;
+                 plan_.kernels.sum(from_out ? part.from_out() : part, scratch, shifts,
+                                   results[0].of_rows.data());
+               });
+    PerRow sums{};
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      sums[row] = join_block_sums(plan_.blocks,
+                                  [&](int64_t block) { return results_[block].of_rows[row]; });
+    }
+    for_blocks(tile, Direction::kDown, quick_span(tile),
+               [&](const SoftmaxTile& part, const auto& scratch, Results) {
+                 plan_.kernels.finish(part, scratch, shifts, sums.data());
+               });
+  }
+
+  const SoftmaxPlan& plan_;
+  const Execution& execution_;
+  std::byte* memory_;
+  int first_worker_;
+  int workers_;
+  BlockResult* results_;
+};
+
+// Rows take a lane each if they are shorter than a vector. Enough of them also do if they lie side
+// by side, or if they would waste half of a second vector and are quick to transpose.
+bool goes_across(const SoftmaxKernels& kernels, const SoftmaxTile& tile) {
+  if (tile.width < kernels.lanes) return true;
+  if (tile.rows < kernels.across_rows && tile.rows % kernels.lanes != 0) return false;
+  const bool wastes_lanes = tile.width > kernels.lanes && 2 * tile.width <= 3 * kernels.lanes;
+  return tile.x.has_adjacent_rows() || (wastes_lanes && tile.is_plain());
+}
+
+int64_t rows_per_tile(const SoftmaxKernels& kernels, const SoftmaxTile& sheet) {
+  if (goes_across(kernels, sheet)) {
+    const int64_t rows =
+        std::clamp<int64_t>(kTileElements / sheet.width, kernels.across_rows, kSoftmaxMaxTileRows);
+    return rows - rows % kernels.across_rows;
+  }
+  const int64_t fitting = ceil_div(kTileElements, sheet.width);
+  // Rows that share cache lines are read together.
+  const int64_t least = sheet.x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
+  const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxAlongRows);
+  // Maxima and sums are finished for a vector of rows at once, and a partial step for a batch.
+  if (rows > kernels.lanes) return (rows + kernels.lanes / 3) / kernels.lanes * kernels.lanes;
+  return rows > 1 && sheet.width % kSoftmaxStep != 0 ? round_up(rows, kSoftmaxBatch) : rows;
+}
+
+}  // namespace
+
+int64_t softmax_arena_bytes(const SoftmaxProblem& problem, const Execution& execution) {
+  return element_count(problem.out) == 0 ? 0 : SoftmaxPlan(problem, execution).bytes();
+}
+
+void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
+  if (element_count(problem.out) == 0) return;
+  const SoftmaxPlan plan(problem, execution);
+  const Workspace workspace(execution, plan.bytes());
+  std::byte* memory = workspace.arena().take<std::byte>(0);
+
+  const RowGrid grid({&problem.x, &problem.mask, &problem.out}, problem.axis);
+  const int64_t width = problem.width();
+  const auto sheet_at = [&](int64_t number) {
+    return SoftmaxTile{.x = grid.view(0, number),
+                       .mask = present(problem.mask) ? grid.view(1, number) : RowView(),
+                       .out = grid.view(2, number),
+                       .rows = grid.rows_per_sheet(),
+                       .width = width,
+                       .options = problem.options};
+  };
+  const bool across = goes_across(plan.kernels, sheet_at(0));
+  const int64_t tile_rows = rows_per_tile(plan.kernels, sheet_at(0));
+  const int64_t tiles_per_sheet = ceil_div(grid.rows_per_sheet(), tile_rows);
+  const int64_t tiles = tile_count(grid, tile_rows);
+  // In place, reading x has brought `out` into the cache already.
+  const bool uncached =
+      element_count(problem.out) >= kUncachedElements && problem.x.data != problem.out.data;
+
+  // Runs a tile from `row` on, and as many more like it as the kernel takes. Returns the rows done.
+  const auto run_from = [&](const SoftmaxTile& sheet, int64_t row, int64_t end_row,
+                            int first_worker, int workers) {
+    int64_t rows = std::min(tile_rows, end_row - row);
+    // Rows that do not fill a vector would have the whole tile copied, so they go apart.
+    if (across && rows > plan.kernels.across_rows) rows -= rows % plan.kernels.lanes;
+    SoftmaxTile tile = sheet.part(row, rows, 0, width);
+    tile.across = across && goes_across(plan.kernels, tile);
+    if (plan.blocks > 1 && (rows > 1 || workers > 1 || width > kSoftmaxMaxWholeWidth)) {
+      LongRows(plan, execution, memory, first_worker, workers).run(tile);
+      return rows;
+    }
+    const int64_t count = (end_row - row) / rows;
+    tile.bypasses_cache = uncached && count * rows * width >= kLeastBypassingElements;
+    plan.kernels.whole(tile, count, plan.memory_of(first_worker, memory).scratch);
+    return count * rows;
+  };
+  const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
+    for (int64_t number = begin / tiles_per_sheet; number * tiles_per_sheet < end; ++number) {
+      const SoftmaxTile sheet = sheet_at(number);
+      const int64_t first_tile = number * tiles_per_sheet;
+      const int64_t end_row = std::min((end - first_tile) * tile_rows, sheet.rows);
+      int64_t row = std::max<int64_t>(begin - first_tile, 0) * tile_rows;
+      while (row < end_row) row += run_from(sheet, row, end_row, first_worker, workers);
+    }
+  };
+
+  // Long tiles that would leave workers idle at the end are each split among them instead.
+  const int splitters =
+      workers_for(execution, kCyclesPerElement * width * std::min(tile_rows, grid.rows_per_sheet()),
+                  std::min<int64_t>(plan.workers, plan.blocks));
+  const int64_t left_over = tiles % plan.workers;
+  const int64_t shared = left_over < splitters ? tiles - left_over : tiles;
+  const int64_t tasks = std::min(shared, plan.workers == 1 ? 1 : plan.workers * kTasksPerWorker);
+  run_tasks(execution, plan.workers, tasks, [&](int64_t task, int worker) {
+    run_tiles(shared * task / tasks, shared * (task + 1) / tasks, worker, 1);
+  });
+  if (shared < tiles) run_tiles(shared, tiles, 0, splitters);
+}
+
+}  // namespace softlane::detail

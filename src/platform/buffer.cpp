@@ -1,0 +1,23 @@
+#include "platform/buffer.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace softlane::detail {
+
+// Weights are read from end to end on every call. On huge pages, that seldom misses the TLB.
+Buffer::Buffer(int64_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const auto size = static_cast<size_t>(bytes);
+  const size_t alignment = size >= kHugePage ? kHugePage : kCacheLine;
+  size_t space = size + alignment;
+  void* memory = ::operator new(space);
+  memory_.reset(memory);
+  data_ = static_cast<std::byte*>(std::align(alignment, size, memory, space));
+#ifdef MADV_HUGEPAGE
+  if (size >= kHugePage) (void)madvise(data_, size - size % kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace softlane::detail
