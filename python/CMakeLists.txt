@@ -20,11 +20,12 @@ set_target_properties(softlane_python PROPERTIES
 if(SKBUILD)
   install(TARGETS softlane_python LIBRARY DESTINATION softlane COMPONENT python)
   if(TARGET softlane_cli)
-    install(PROGRAMS $<TARGET_FILE:softlane_cli> DESTINATION ${SKBUILD_SCRIPTS_DIR}
+    install(PROGRAMS $<TARGET_FILE:softlane_cli> DESTINATION softlane RENAME softlane-native
       COMPONENT python)
   endif()
 else()
   file(MAKE_DIRECTORY ${package})
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin/softlane ${package}/softlane-native SYMBOLIC)
   file(GLOB package_files CONFIGURE_DEPENDS softlane/*)
   list(FILTER package_files EXCLUDE REGEX "__pycache__$")
   foreach(file IN LISTS package_files)
