@@ -3,13 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "tuning/tuning.h"
+
 namespace softlane::detail {
-namespace {
-
-// With fewer rows than this, a tile is mostly overhead.
-constexpr int64_t kFewRows = 8;
-
-}  // namespace
 
 RowGrid::RowGrid(std::initializer_list<const Tensor*> tensors, int axis) {
   const Tensor& first = **tensors.begin();
@@ -42,7 +38,8 @@ RowGrid::RowGrid(std::initializer_list<const Tensor*> tensors, int axis) {
 
   if (outer_count_ > 0) {
     int chosen = 0;
-    for (int i = 1; i < outer_count_ && outer_[chosen].size < kFewRows; ++i) {
+    for (int i = 1; i < outer_count_ && outer_[chosen].size < kTuning.generic.row_grid.few_rows;
+         ++i) {
       if (outer_[i].size > outer_[chosen].size) chosen = i;
     }
     rows_ = outer_[chosen];

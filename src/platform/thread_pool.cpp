@@ -17,12 +17,13 @@
 
 #include "core/arena.h"
 #include "platform/cores.h"
+#include "tuning/tuning.h"
 
 namespace softlane::detail {
 namespace {
 
-// Several times what waking a sleeping thread costs, and too short to take much from the host.
-constexpr std::chrono::microseconds kSpinTime{100};
+// Calls on every ISA share the pool.
+constexpr std::chrono::microseconds kSpinTime{kTuning.generic.threads.spin_microseconds};
 // A caller beyond this many at once works alone.
 constexpr size_t kMaxJobs = 32;
 

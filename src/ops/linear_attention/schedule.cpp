@@ -4,11 +4,10 @@
 
 #include "core/element.h"
 #include "dispatch/kernels.h"
+#include "tuning/tuning.h"
 
 namespace softlane::detail {
 namespace {
-
-constexpr int64_t kFewestQueriesPerPart = 256;
 
 struct Plan {
   Plan(const LinearProblem& problem, const Execution& execution)
@@ -20,8 +19,9 @@ struct Plan {
     const double cycles = static_cast<double>(heads) * (rows + 8) * state_floats / 16;
     // Each part sums the keys before it anew, so parts only serve to use idle workers. They cannot
     // share the caller's state.
+    const int64_t fewest = kTuning.of(execution.isa).linear_attention.fewest_queries_per_part;
     const int64_t most_parts =
-        problem.has_state ? 1 : std::max<int64_t>(1, problem.queries() / kFewestQueriesPerPart);
+        problem.has_state ? 1 : std::max<int64_t>(1, problem.queries() / fewest);
     workers = workers_for(execution, cycles, heads * most_parts);
     parts = std::clamp<int64_t>(workers / std::max<int64_t>(heads, 1), 1, most_parts);
 

@@ -7,33 +7,34 @@
 #include "core/worker_floats.h"
 #include "dispatch/kernels.h"
 #include "ops/softmax/gradient_kernels.h"
+#include "tuning/tuning.h"
 
 namespace softlane::detail {
 namespace {
 
-constexpr double kCyclesPerElement = 0.6;
-constexpr int64_t kTileElements = 2048;
-constexpr int64_t kTaskElements = 16384;
-// Rows that lie side by side in memory are read a cache line's worth at a time.
-constexpr int64_t kAdjacentRows = 16;
+const SoftmaxGradientTuning& tuning_of(const Execution& execution) {
+  return kTuning.of(execution.isa).softmax_gradients;
+}
 
-int64_t backward_tile_rows(int64_t width, bool adjacent) {
-  return std::clamp(kTileElements / round_up(width, kBackwardSumLanes),
-                    adjacent ? kAdjacentRows : 1, kBackwardMaxRows);
+int64_t backward_tile_rows(const Execution& execution, int64_t width, bool adjacent) {
+  const SoftmaxGradientTuning& tuning = tuning_of(execution);
+  return std::clamp(tuning.tile_elements / round_up(width, kBackwardSumLanes),
+                    adjacent ? tuning.adjacent_rows : 1, kBackwardMaxRows);
 }
 
 WorkerFloats backward_scratch(const SoftmaxBackwardProblem& problem, const Execution& execution) {
   const int64_t elements = element_count(problem.grad_x);
   const int64_t width = problem.forward.width();
   const int64_t rows = elements / width;
-  return {workers_for(execution, kCyclesPerElement * elements, rows),
-          3 * std::min(rows, backward_tile_rows(width, true)) * backward_line(width)};
+  return {workers_for(execution, tuning_of(execution).cycles_per_element * elements, rows),
+          3 * std::min(rows, backward_tile_rows(execution, width, true)) * backward_line(width)};
 }
 
 WorkerFloats jacobian_scratch(const JacobianProblem& problem, const Execution& execution) {
-  return {workers_for(execution, kCyclesPerElement * element_count(problem.out),
-                      element_count(problem.y)),
-          2 * round_up(problem.width(), kBackwardSumLanes)};
+  return {
+      workers_for(execution, tuning_of(execution).cycles_per_element * element_count(problem.out),
+                  element_count(problem.y)),
+      2 * round_up(problem.width(), kBackwardSumLanes)};
 }
 
 }  // namespace
@@ -53,9 +54,10 @@ void run_softmax_backward(const SoftmaxBackwardProblem& problem, const Execution
   const RowGrid grid({&forward.out, &forward.mask, &problem.grad_out, &problem.grad_x},
                      forward.axis);
   const int64_t width = forward.width();
-  const int64_t tile_rows = backward_tile_rows(width, grid.view(0, 0).has_adjacent_rows());
+  const int64_t tile_rows =
+      backward_tile_rows(execution, width, grid.view(0, 0).has_adjacent_rows());
   const int64_t tiles = tile_count(grid, tile_rows);
-  const int64_t per_task = ceil_div(kTaskElements, tile_rows * width);
+  const int64_t per_task = ceil_div(tuning_of(execution).task_elements, tile_rows * width);
   scratch.run(execution, workspace.arena(), ceil_div(tiles, per_task),
               [&](int64_t task, float* spare) {
                 const auto run_tile = [&](int64_t sheet, int64_t row, int64_t rows) {
@@ -85,7 +87,7 @@ void run_jacobian(const JacobianProblem& problem, const Execution& execution) {
   const int leading = y.rank - 1;
   const int64_t width = problem.width();
   const int64_t rows = element_count(y);
-  const int64_t per_task = kTaskElements / width;
+  const int64_t per_task = tuning_of(execution).task_elements / width;
   scratch.run(
       execution, workspace.arena(), ceil_div(rows, per_task), [&](int64_t task, float* spare) {
         const int64_t begin = task * per_task;

@@ -10,20 +10,10 @@
 #include "core/row_grid.h"
 #include "dispatch/kernels.h"
 #include "ops/softmax/kernels.h"
+#include "tuning/tuning.h"
 
 namespace softlane::detail {
 namespace {
-
-// On the high side, since a second core also brings a second L2 cache.
-constexpr double kCyclesPerElement = 2;
-// About so many, so that a tile's x and `out`, and the next tile's x, stay in L1 together.
-constexpr int64_t kTileElements = 2048;
-// So large an `out` has left the cache before anyone reads it. Bypassing the cache ends in a wait
-// for memory, which takes some work to pay for.
-constexpr int64_t kUncachedElements = int64_t{1} << 23;
-constexpr int64_t kLeastBypassingElements = 8 * kTileElements;
-// Enough for the workers to end together, yet each task is a long run of memory.
-constexpr int64_t kTasksPerWorker = 4;
 
 using PerRow = std::array<float, kSoftmaxMaxAlongRows>;
 
@@ -43,15 +33,16 @@ class SoftmaxPlan {
  public:
   SoftmaxPlan(const SoftmaxProblem& problem, const Execution& execution)
       : kernels(kernels_for<SoftmaxKernels>(execution.isa)),
+        tuning(kTuning.of(execution.isa).softmax),
         blocks(ceil_div(problem.width(), kSoftmaxBlock)),
         has_mask_(present(problem.mask)) {
     const int64_t elements = element_count(problem.out);
     const int64_t rows = elements / problem.width();
-    workers = workers_for(execution, kCyclesPerElement * elements, rows * blocks);
+    workers = workers_for(execution, tuning.cycles_per_element * elements, rows * blocks);
     const int64_t line = round_up(std::min(problem.width(), kSoftmaxBlock), kSoftmaxSumLanes);
     const int64_t lone_row =
         round_up(std::min(problem.width(), kSoftmaxMaxWholeWidth), kSoftmaxSumLanes);
-    tile_floats_ = std::max({std::min(rows * line, 2 * kTileElements),
+    tile_floats_ = std::max({std::min(rows * line, 2 * tuning.tile_elements),
                              line * std::min<int64_t>(rows, kernels.across_rows),
                              int64_t{kernels.lanes} * kernels.across_rows, lone_row});
     Arena measure;
@@ -66,6 +57,7 @@ class SoftmaxPlan {
   }
 
   const SoftmaxKernels& kernels;
+  const SoftmaxTuning& tuning;
   int64_t blocks;
   int workers = 1;
 
@@ -130,8 +122,9 @@ class LongRows {
     });
   }
 
-  // The first and last passes are so quick that a call for each block would show.
-  static int64_t quick_span(const SoftmaxTile& tile) { return tile.needs_no_scratch() ? 8 : 1; }
+  [[nodiscard]] int64_t quick_span(const SoftmaxTile& tile) const {
+    return tile.needs_no_scratch() ? plan_.tuning.quick_pass_blocks : 1;
+  }
 
   [[nodiscard]] PerRow find_maxima(const SoftmaxTile& tile) const {
     for_blocks(tile, Direction::kDown, quick_span(tile),
@@ -195,13 +188,14 @@ bool goes_across(const SoftmaxKernels& kernels, const SoftmaxTile& tile) {
   return tile.x.has_adjacent_rows() || (wastes_lanes && tile.is_plain());
 }
 
-int64_t rows_per_tile(const SoftmaxKernels& kernels, const SoftmaxTile& sheet) {
+int64_t rows_per_tile(const SoftmaxPlan& plan, const SoftmaxTile& sheet) {
+  const SoftmaxKernels& kernels = plan.kernels;
   if (goes_across(kernels, sheet)) {
-    const int64_t rows =
-        std::clamp<int64_t>(kTileElements / sheet.width, kernels.across_rows, kSoftmaxMaxTileRows);
+    const int64_t rows = std::clamp<int64_t>(plan.tuning.tile_elements / sheet.width,
+                                             kernels.across_rows, kSoftmaxMaxTileRows);
     return rows - rows % kernels.across_rows;
   }
-  const int64_t fitting = ceil_div(kTileElements, sheet.width);
+  const int64_t fitting = ceil_div(plan.tuning.tile_elements, sheet.width);
   // Rows that share cache lines are read together.
   const int64_t least = sheet.x.has_adjacent_rows() ? kernels.across_rows / 2 : 1;
   const int64_t rows = std::clamp<int64_t>(fitting, least, kSoftmaxMaxAlongRows);
@@ -233,12 +227,12 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
                        .options = problem.options};
   };
   const bool across = goes_across(plan.kernels, sheet_at(0));
-  const int64_t tile_rows = rows_per_tile(plan.kernels, sheet_at(0));
+  const int64_t tile_rows = rows_per_tile(plan, sheet_at(0));
   const int64_t tiles_per_sheet = ceil_div(grid.rows_per_sheet(), tile_rows);
   const int64_t tiles = tile_count(grid, tile_rows);
   // In place, reading x has brought `out` into the cache already.
-  const bool uncached =
-      element_count(problem.out) >= kUncachedElements && problem.x.data != problem.out.data;
+  const bool uncached = element_count(problem.out) >= plan.tuning.uncached_elements &&
+                        problem.x.data != problem.out.data;
 
   // Runs a tile from `row` on, and as many more like it as the kernel takes. Returns the rows done.
   const auto run_from = [&](const SoftmaxTile& sheet, int64_t row, int64_t end_row,
@@ -253,7 +247,7 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
       return rows;
     }
     const int64_t count = (end_row - row) / rows;
-    tile.bypasses_cache = uncached && count * rows * width >= kLeastBypassingElements;
+    tile.bypasses_cache = uncached && count * rows * width >= plan.tuning.least_bypassing_elements;
     plan.kernels.whole(tile, count, plan.memory_of(first_worker, memory).scratch);
     return count * rows;
   };
@@ -268,12 +262,14 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
   };
 
   // Long tiles that would leave workers idle at the end are each split among them instead.
-  const int splitters =
-      workers_for(execution, kCyclesPerElement * width * std::min(tile_rows, grid.rows_per_sheet()),
-                  std::min<int64_t>(plan.workers, plan.blocks));
+  const int splitters = workers_for(
+      execution,
+      plan.tuning.cycles_per_element * width * std::min(tile_rows, grid.rows_per_sheet()),
+      std::min<int64_t>(plan.workers, plan.blocks));
   const int64_t left_over = tiles % plan.workers;
   const int64_t shared = left_over < splitters ? tiles - left_over : tiles;
-  const int64_t tasks = std::min(shared, plan.workers == 1 ? 1 : plan.workers * kTasksPerWorker);
+  const int64_t tasks =
+      std::min(shared, plan.workers == 1 ? 1 : plan.workers * plan.tuning.tasks_per_worker);
   run_tasks(execution, plan.workers, tasks, [&](int64_t task, int worker) {
     run_tiles(shared * task / tasks, shared * (task + 1) / tasks, worker, 1);
   });

@@ -148,8 +148,8 @@ class Head {
       }
       store(mul_add(load(state.key_sum + c), fade, sum), state.key_sum + c);
     }
-    Lookahead keys(problem_.k, task_.sequence, task_.kv_head, next_key);
-    Lookahead values(problem_.v, task_.sequence, task_.kv_head, next_key);
+    ChunkPrefetch keys(problem_.k, task_.sequence, task_.kv_head, next_key);
+    ChunkPrefetch values(problem_.v, task_.sequence, task_.kv_head, next_key);
     for_each_tile(0, dim_, value_width, [&](auto& tile, int64_t row, int64_t c) SOFTLANE_LAMBDA {
       keys.fetch_row();
       values.fetch_row();
@@ -214,8 +214,8 @@ class Head {
   HWY_NOINLINE void weigh_values(int64_t head, Slots slots, float* to, int64_t to_row) const {
     const int64_t value_width = value_width_;
     const int64_t next = slots.token + slots.end - slots.first;
-    Lookahead queries(problem_.q, task_.sequence, head, next);
-    Lookahead outputs(problem_.out, task_.sequence, head, next);
+    ChunkPrefetch queries(problem_.q, task_.sequence, head, next);
+    ChunkPrefetch outputs(problem_.out, task_.sequence, head, next);
     const auto weigh = [&]<int rows, int vectors>(Tile<rows, vectors>& tile, int64_t i,
                                                   int64_t c) SOFTLANE_LAMBDA {
       for (int twice = 0; twice < 2; ++twice) {

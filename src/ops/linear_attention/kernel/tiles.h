@@ -3,12 +3,13 @@
 
 #include "ops/linear_attention/kernels.h"
 #include "simd/tile.h"
+#include "tuning/tuning.h"
 
 SOFTLANE_BEGIN_ISA
 
 // The vectors in one step of padded_width.
 inline constexpr int kWidthVectors = 16 / kLanes;
-inline constexpr int kLinearRows = kLanes == 16 ? 8 : kLanes == 8 ? 6 : kMultipliesByLane ? 4 : 2;
+inline constexpr int kLinearRows = kTuning.of(SOFTLANE_THIS_ISA).linear_attention.tile_rows;
 
 // Calls run(tile, row, column) along one band of `height` rows, with a cleared tile of that height.
 template <int rows = kLinearRows, class Run>
@@ -44,9 +45,9 @@ HWY_INLINE void for_each_tile(int64_t first, int64_t end, int64_t width, const R
 }
 
 // Prefetches one head's next chunk a row at a time. All at once would stall on the misses.
-class Lookahead {
+class ChunkPrefetch {
  public:
-  Lookahead(const Tensor& tensor, int64_t sequence, int64_t head, int64_t token)
+  ChunkPrefetch(const Tensor& tensor, int64_t sequence, int64_t head, int64_t token)
       : rows_(tensor.strides[3] == 1 ? std::min(kChunkTokens, tensor.shape[2] - token) : 0),
         row_(address(tensor, rows_ > 0 ? offset_of(tensor, sequence, head, token) : 0)),
         step_(tensor.strides[2] * element_size(tensor.dtype)),
