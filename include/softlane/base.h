@@ -32,7 +32,8 @@ enum {
   SOFTLANE_INVALID_TYPE = 2,    /* an element type that this argument does not take */
   SOFTLANE_UNAVAILABLE_ISA = 3, /* from the context or from SOFTLANE_ISA */
   SOFTLANE_OUT_OF_MEMORY = 4,
-  SOFTLANE_INTERNAL_ERROR = 5
+  SOFTLANE_INTERNAL_ERROR = 5,
+  SOFTLANE_INTERRUPTED = 6 /* by the context's `interrupted` */
 };
 
 /* Why this thread's latest failed call failed, as "argument: reason". Never NULL. */
@@ -116,6 +117,11 @@ typedef void (*softlane_task)(void* task_data, size_t index);
 typedef void (*softlane_parallel_for)(void* pool, softlane_task task, void* task_data,
                                       size_t count);
 
+/* Returns nonzero to end the call with SOFTLANE_INTERRUPTED. Its outputs are then partly written,
+ * but no cache or state has changed. A call asks between pieces of work, from each of its threads
+ * and from several at once, so this must be quick. A short call may never ask. */
+typedef int32_t (*softlane_interrupted)(void* data);
+
 /* How a call runs; NULL means all defaults. Threads and workspace never change a result's bits.
  * With `parallel_for` (or threads = 1) and `workspace`, a call starts no thread and allocates
  * nothing.
@@ -131,6 +137,8 @@ typedef struct softlane_context {
   void* pool;      /* parallel_for's first argument */
   void* workspace; /* any alignment, any contents; one call at a time may use it */
   size_t workspace_size;
+  softlane_interrupted interrupted; /* optional */
+  void* interrupted_data;           /* its argument */
 } softlane_context;
 
 /* SOFTLANE_NUM_THREADS from the environment, else the physical cores this process may use. */

@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <type_traits>
 
 #include "core/arena.h"
+#include "core/interruption.h"
 #include "softlane/base.h"
 
 namespace softlane::detail {
@@ -18,29 +20,41 @@ using Execution = softlane_context;
 // How many workers pay off for about `cycles` of one core's work, cut into at most `tasks` pieces.
 int workers_for(const Execution& execution, double cycles, int64_t tasks);
 
-// Calls worker(data, i) for each i below `workers`, in the default floating-point environment.
-void run_workers(const Execution& execution, int workers, softlane_task worker, void* data);
+struct SharedTasks {
+  int64_t count;
+  const void* data;
+  void (*run)(const void* data, int64_t task, int worker);
+};
+
+// The part of run_tasks that uses several threads, each in the default floating-point environment.
+void share_tasks(const Execution& execution, int workers, const SharedTasks& tasks,
+                 const Interruption& interruption);
 
 // Calls run(task, worker) for each task, handing tasks out in order to whichever worker is free.
 // `worker` is below `workers`, and picks that worker's scratch memory. `run` must not throw.
+//
+// If the call is interrupted between two tasks, the rest are left out, and this throws once none is
+// running. A task that can last over some 10 ms takes a third argument, a `const Interruption&`,
+// and returns early when that is `requested()`.
 template <class Run>
 void run_tasks(const Execution& execution, int workers, int64_t tasks, const Run& run) {
-  if (workers <= 1 || tasks <= 1) {
-    for (int64_t task = 0; task < tasks; ++task) run(task, 0);
-    return;
-  }
-  struct Queue {
-    const Run& run;
-    int64_t tasks;
-    alignas(kCacheLine) std::atomic<int64_t> next{0};
-  } queue{run, tasks};
-  const softlane_task drain = [](void* data, size_t worker) {
-    Queue& shared = *static_cast<Queue*>(data);
-    for (int64_t task = shared.next++; task < shared.tasks; task = shared.next++) {
-      shared.run(task, static_cast<int>(worker));
+  const Interruption interruption(execution);
+  const auto run_one = [&](int64_t task, int worker) {
+    if constexpr (std::is_invocable_v<const Run&, int64_t, int, const Interruption&>) {
+      run(task, worker, interruption);
+    } else {
+      run(task, worker);
     }
   };
-  run_workers(execution, tasks < workers ? static_cast<int>(tasks) : workers, drain, &queue);
+  if (workers <= 1 || tasks <= 1) {
+    for (int64_t task = 0; task < tasks && !interruption.requested(); ++task) run_one(task, 0);
+  } else {
+    const SharedTasks shared{tasks, &run_one, [](const void* data, int64_t task, int worker) {
+                               (*static_cast<decltype(&run_one)>(data))(task, worker);
+                             }};
+    share_tasks(execution, workers, shared, interruption);
+  }
+  interruption.throw_if_seen();
 }
 
 // What to ask of a caller for an Arena of `bytes`, given that theirs may have any alignment.
