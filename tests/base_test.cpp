@@ -46,12 +46,24 @@ TEST(Dense, IsRowMajorAndNeverReadsABadShape) {
 
 TEST(Dtypes, HaveNamesAndSizes) {
   std::string all;
-  for (softlane_dtype dtype = -1; dtype <= 9; ++dtype) {
+  for (softlane_dtype dtype = -1; dtype <= 17; ++dtype) {
     all += softlane_dtype_name(dtype) + (":" + std::to_string(softlane_dtype_size(dtype))) + " ";
   }
   EXPECT_EQ(all,
             "unknown:0 none:0 float32:4 float16:2 bfloat16:2 int8:1 bool:1 int32:4 int64:8 "
-            "float64:8 unknown:0 ");
+            "float64:8 q8_0:1 q4_0:1 q4_1:1 q5_0:1 q5_1:1 iq4_nl:1 float8_e4m3fn:1 float8_e5m2:1 "
+            "unknown:0 ");
+}
+
+TEST(Dtypes, RowsOfBlocksAreMeasuredInBytes) {
+  EXPECT_EQ(softlane_row_size(SOFTLANE_F16, 5), 10U);
+  EXPECT_EQ(softlane_row_size(SOFTLANE_Q8_0, 64), 68U);
+  for (const int64_t bad : {int64_t{33}, int64_t{-32}, int64_t{1} << 62}) {
+    EXPECT_EQ(softlane_row_size(SOFTLANE_Q8_0, bad), 0U);
+  }
+  const std::array<int64_t, 3> shape{2, 3, 64};
+  const Tensor blocks = softlane_dense(nullptr, SOFTLANE_Q4_0, 3, shape.data());
+  EXPECT_EQ(std::vector(blocks.strides, blocks.strides + 3), (std::vector<int64_t>{108, 36, 1}));
 }
 
 TEST(Isas, AreListedBestFirstWithinTheCapacity) {

@@ -60,6 +60,18 @@ TEST(CheckMemory, NamesBadAddressesAndWorkspaces) {
             "workspace: overlaps out");
 }
 
+TEST(CheckMemory, ARowOfBlocksTakesItsOwnBytes) {
+  const auto blocks = [](softlane_dtype dtype, int64_t first, int64_t stride) {
+    return view(reinterpret_cast<char*>(memory.data()) + first, dtype, {2, 32}, {stride, 1});
+  };
+  EXPECT_EQ(verdict(blocks(SOFTLANE_Q4_0, 1, 18), blocks(SOFTLANE_Q4_0, 37, 18)), "");
+  EXPECT_EQ(verdict(blocks(SOFTLANE_Q4_0, 0, 52), blocks(SOFTLANE_Q8_0, 18, 52)), "");
+  EXPECT_EQ(verdict(blocks(SOFTLANE_Q8_0, 0, 34), blocks(SOFTLANE_Q8_0, 67, 34)),
+            "out: overlaps in");
+  EXPECT_EQ(verdict(at(64, {4}), blocks(SOFTLANE_Q8_0, 0, 33)),
+            "out: its strides make elements overlap");
+}
+
 std::multiset<const char*> bytes_of(const Tensor& tensor) {
   std::multiset<const char*> bytes;
   const auto size = static_cast<int64_t>(softlane_dtype_size(tensor.dtype));

@@ -52,14 +52,27 @@ enum {
   SOFTLANE_BOOL = 5, /* one byte; any value but 0 is true */
   SOFTLANE_I32 = 6,
   SOFTLANE_I64 = 7,
-  SOFTLANE_F64 = 8 /* counts as a float type with SOFTLANE_ISA_REFERENCE only */
+  SOFTLANE_F64 = 8, /* counts as a float type with SOFTLANE_ISA_REFERENCE only */
+  /* The "block" types hold 32 elements of the last axis together, in ggml's layout. */
+  SOFTLANE_Q8_0 = 9,
+  SOFTLANE_Q4_0 = 10,
+  SOFTLANE_Q4_1 = 11,
+  SOFTLANE_Q5_0 = 12,
+  SOFTLANE_Q5_1 = 13,
+  SOFTLANE_IQ4_NL = 14,
+  /* The "fp8" types. They and the block types are the "stored" types. */
+  SOFTLANE_F8_E4M3 = 15, /* float8_e4m3fn: up to 448, with NaN but no infinity */
+  SOFTLANE_F8_E5M2 = 16  /* float8_e5m2: up to 57344 */
 };
 
 #define SOFTLANE_MAX_RANK 8
 
 /* A view of the caller's memory, used in place. Inputs are never written. Strides count elements
  * and may be negative, or 0 in an input. `data` is element [0, ..., 0], aligned to its type.
- * To "broadcast" is NumPy's rule: axes align at the right, and a missing or size-1 axis repeats. */
+ * To "broadcast" is NumPy's rule: axes align at the right, and a missing or size-1 axis repeats.
+ *
+ * With a block type, `shape` still counts elements, and its last size is a multiple of 32. But
+ * strides count bytes, the last stride is 1, and `data` needs no alignment. */
 typedef struct softlane_tensor {
   void* data;
   softlane_dtype dtype;
@@ -72,10 +85,14 @@ typedef struct softlane_tensor {
 SOFTLANE_API softlane_tensor softlane_dense(const void* data, softlane_dtype dtype, int32_t rank,
                                             const int64_t* shape);
 
-/* Bytes per element; 0 for an unknown type. */
+/* Bytes per element, which is the unit of strides: 1 for a block type, 0 for an unknown type. */
 SOFTLANE_API size_t softlane_dtype_size(softlane_dtype dtype);
 
-/* "float32", "bfloat16", "bool" and so on; "unknown" for an unknown type. */
+/* The bytes of a row of `elements` elements. 0 for an unknown type, and for a count that is
+ * negative, too large or not a whole number of blocks. */
+SOFTLANE_API size_t softlane_row_size(softlane_dtype dtype, int64_t elements);
+
+/* "float32", "bfloat16", "q8_0" and so on; "unknown" for an unknown type. */
 SOFTLANE_API const char* softlane_dtype_name(softlane_dtype dtype);
 
 /* ---- Instruction sets ---- */

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/tensor.h"
 #include "dispatch/cpu.h"
@@ -14,15 +15,6 @@ using namespace softlane::detail;
 
 #define SOFTLANE_QUOTE(text) #text
 #define SOFTLANE_DOTTED(a, b, c) SOFTLANE_QUOTE(a) "." SOFTLANE_QUOTE(b) "." SOFTLANE_QUOTE(c)
-
-namespace {
-
-template <size_t count>
-const char* name_at(const std::array<const char*, count>& names, int32_t index) {
-  return static_cast<size_t>(index) < count ? names[index] : "unknown";
-}
-
-}  // namespace
 
 const char* softlane_version() {
   return SOFTLANE_DOTTED(SOFTLANE_VERSION_MAJOR, SOFTLANE_VERSION_MINOR, SOFTLANE_VERSION_PATCH);
@@ -39,18 +31,20 @@ softlane_tensor softlane_dense(const void* data, softlane_dtype dtype, int32_t r
   for (int axis = rank - 1; axis >= 0; --axis) {
     tensor.shape[axis] = shape[axis];
     tensor.strides[axis] = static_cast<int64_t>(stride);
-    stride *= static_cast<uint64_t>(shape[axis]);
+    const bool in_blocks = axis == rank - 1 && is_block_type(dtype);
+    stride *= in_blocks ? softlane_row_size(dtype, shape[axis]) : shape[axis];
   }
   return tensor;
 }
 
 size_t softlane_dtype_size(softlane_dtype dtype) { return element_size(dtype); }
 
-const char* softlane_dtype_name(softlane_dtype dtype) {
-  static constexpr std::array kNames{"none", "float32", "float16", "bfloat16", "int8",
-                                     "bool", "int32",   "int64",   "float64"};
-  return name_at(kNames, dtype);
+size_t softlane_row_size(softlane_dtype dtype, int64_t elements) {
+  const bool whole_blocks = elements % facts_of(dtype).block_elements == 0;
+  return elements >= 0 && elements <= kMaxElements && whole_blocks ? row_bytes(dtype, elements) : 0;
 }
+
+const char* softlane_dtype_name(softlane_dtype dtype) { return facts_of(dtype).name; }
 
 softlane_status softlane_default_isa(softlane_isa* isa) {
   return guarded([&] { require_pointer("isa", isa) = resolve_isa(SOFTLANE_ISA_DEFAULT); });
@@ -65,7 +59,7 @@ int32_t softlane_available_isas(softlane_isa* isas, int32_t capacity) {
 const char* softlane_isa_name(softlane_isa isa) {
   static constexpr std::array kNames{"default", "reference", "portable", "sse4",
                                      "avx2",    "avx512",    "neon"};
-  return name_at(kNames, isa);
+  return static_cast<size_t>(isa) < kNames.size() ? kNames[isa] : "unknown";
 }
 
 softlane_status softlane_isa_from_name(const char* name, softlane_isa* isa) {

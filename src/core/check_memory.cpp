@@ -11,6 +11,12 @@ namespace {
 
 bool occupies_memory(const Tensor& tensor) { return present(tensor) && element_count(tensor) > 0; }
 
+// How many strides an axis spans. Along a row of blocks, a stride is one byte.
+int64_t steps(const Tensor& tensor, int axis) {
+  const int64_t size = tensor.shape[axis];
+  return (axis == tensor.rank - 1 ? dense_row_stride(tensor.dtype, size) : size) - 1;
+}
+
 int64_t step_bytes(const Tensor& tensor, int axis) {
   return tensor.shape[axis] > 1 ? std::abs(tensor.strides[axis]) * element_size(tensor.dtype) : 0;
 }
@@ -27,7 +33,7 @@ Bytes extent(const Tensor& tensor, int64_t period = 0) {
               static_cast<uint64_t>(element_size(tensor.dtype))};
   for (int axis = 0; axis < tensor.rank; ++axis) {
     const int64_t step = step_bytes(tensor, axis);
-    const int64_t reach = step * (tensor.shape[axis] - 1);
+    const int64_t reach = step * steps(tensor, axis);
     if (tensor.strides[axis] < 0) bytes.first -= reach;
     if (period == 0 || step % period != 0) bytes.count += reach;
   }
@@ -64,7 +70,7 @@ bool overlaps_itself(const Tensor& tensor) {
     int64_t reach = 0;
     for (int inner = 0; inner < tensor.rank; ++inner) {
       const int64_t inner_step = std::abs(tensor.strides[inner]);
-      if (inner != axis && inner_step <= step) reach += inner_step * (tensor.shape[inner] - 1);
+      if (inner != axis && inner_step <= step) reach += inner_step * steps(tensor, inner);
     }
     if (reach >= step) return true;
   }

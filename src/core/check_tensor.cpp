@@ -8,9 +8,6 @@
 namespace softlane::detail {
 namespace {
 
-// Past any address space, yet low enough that counts and offsets still fit in 64 bits as bytes.
-constexpr int64_t kMaxElements = int64_t{1} << 56;
-
 void check_type(const char* name, DType dtype, Types types) {
   if (element_size(dtype) != 0 && (types & type_bit(dtype)) != 0) return;
   std::string allowed;
@@ -43,6 +40,19 @@ void check_sizes(const char* name, const Tensor& tensor) {
   }
 }
 
+void check_blocks(const char* name, const Tensor& tensor) {
+  const int last = tensor.rank - 1;
+  if (last < 0 || tensor.shape[last] % kBlockElements != 0) {
+    fail(name, "its shape is ", shape_text(shape_of(tensor)), ", but ",
+         softlane_dtype_name(tensor.dtype), " needs a last size that is a multiple of ",
+         kBlockElements);
+  }
+  if (tensor.strides[last] != 1) {
+    fail(name, "its last stride is ", tensor.strides[last], ", but ",
+         softlane_dtype_name(tensor.dtype), " needs 1");
+  }
+}
+
 }  // namespace
 
 std::string shape_text(Shape shape) {
@@ -59,6 +69,7 @@ void check_tensor(const char* name, const Tensor& tensor, Types types, int min_r
     fail(name, "has ", tensor.rank, " axes, but needs ", min_rank, " to ", max_rank);
   }
   check_sizes(name, tensor);
+  if (is_block_type(tensor.dtype)) check_blocks(name, tensor);
 }
 
 bool check_optional(const char* name, const Tensor& tensor, Types types, int min_rank,

@@ -1,56 +1,33 @@
 #include "core/element.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
+#include "core/block_layout.h"
+#include "core/short_float.h"
 
 namespace softlane::detail {
 namespace {
-
-// A 16-bit IEEE-style format: a sign, an exponent, and `fraction_bits` of fraction.
-struct ShortFloat {
-  int fraction_bits;
-
-  [[nodiscard]] int top_exponent() const { return (1 << (15 - fraction_bits)) - 1; }
-  [[nodiscard]] int bias() const { return top_exponent() / 2; }
-
-  [[nodiscard]] double decode(uint16_t bits) const {
-    const int exponent = (bits & 0x7FFF) >> fraction_bits;
-    const int fraction = bits & ((1 << fraction_bits) - 1);
-    const int significand = exponent == 0 ? fraction : fraction + (1 << fraction_bits);
-    double size = std::ldexp(significand, std::max(exponent, 1) - bias() - fraction_bits);
-    if (exponent == top_exponent()) {
-      size = fraction == 0 ? std::numeric_limits<double>::infinity() : std::nan("");
-    }
-    return (bits & 0x8000) != 0 ? -size : size;
-  }
-
-  [[nodiscard]] uint16_t encode(double value) const {
-    const int infinity = top_exponent() << fraction_bits;
-    int bits = infinity;
-    if (std::isnan(value)) {
-      bits |= 1 << (fraction_bits - 1);
-    } else if (std::abs(value) < std::ldexp(1.0, bias() + 1)) {
-      const int exponent = std::max(std::ilogb(value), 1 - bias());
-      const double significand = std::rint(std::ldexp(std::abs(value), fraction_bits - exponent));
-      // The significand's leading bit carries into the exponent, as does a rounding overflow.
-      bits = ((exponent + bias() - 1) << fraction_bits) + static_cast<int>(significand);
-    }
-    return static_cast<uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0));
-  }
-};
-
-constexpr ShortFloat kF16{10};
-constexpr ShortFloat kBF16{7};
 
 template <class T>
 T& element(const Tensor& tensor, int64_t offset) {
   return static_cast<T*>(tensor.data)[offset];
 }
 
+double load_from_blocks(const Tensor& row, int64_t index) {
+  const reference::BlockLayout layout = reference::block_layout(row.dtype);
+  const uint8_t* block = &element<uint8_t>(row, row_bytes(row.dtype, index));
+  const auto half_at = [&](int at) { return kF16.decode(block[at] | block[at + 1] << 8); };
+  const int64_t i = index % kBlockElements;
+  const uint8_t* codes = block + layout.codes_at();
+  int code = layout.code_bits == 8 ? codes[i] : codes[i % 16] >> (i / 16 * 4) & 15;
+  if (layout.code_bits == 5) code |= (block[layout.fifth_bits_at() + i / 8] >> i % 8 & 1) << 4;
+  const double scaled = half_at(0) * reference::level_of(row.dtype, code);
+  // ggml defines an element as a float. Only this sum can be inexact as one.
+  return layout.has_minimum ? static_cast<float>(scaled + half_at(2)) : scaled;
+}
+
 }  // namespace
 
 double load_element(const Tensor& tensor, int64_t offset) {
+  if (is_block_type(tensor.dtype)) return load_from_blocks(tensor, offset);
   switch (tensor.dtype) {
     case SOFTLANE_F32:
       return element<float>(tensor, offset);
@@ -60,6 +37,10 @@ double load_element(const Tensor& tensor, int64_t offset) {
       return kF16.decode(element<uint16_t>(tensor, offset));
     case SOFTLANE_BF16:
       return kBF16.decode(element<uint16_t>(tensor, offset));
+    case SOFTLANE_F8_E4M3:
+      return kE4M3.decode(element<uint8_t>(tensor, offset));
+    case SOFTLANE_F8_E5M2:
+      return kE5M2.decode(element<uint8_t>(tensor, offset));
     case SOFTLANE_I8:
       return element<int8_t>(tensor, offset);
     case SOFTLANE_BOOL:
@@ -74,6 +55,9 @@ void store_element(const Tensor& tensor, int64_t offset, double value) {
     element<float>(tensor, offset) = static_cast<float>(value);
   } else if (tensor.dtype == SOFTLANE_F64) {
     element<double>(tensor, offset) = value;
+  } else if (element_size(tensor.dtype) == 1) {
+    element<uint8_t>(tensor, offset) =
+        (tensor.dtype == SOFTLANE_F8_E4M3 ? kE4M3 : kE5M2).encode(value);
   } else {
     element<uint16_t>(tensor, offset) = (tensor.dtype == SOFTLANE_F16 ? kF16 : kBF16).encode(value);
   }

@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "formats/dtypes.h"
 #include "softlane/base.h"
 
 namespace softlane::detail {
 
 using Tensor = softlane_tensor;
-using DType = softlane_dtype;
 
 // Storage types, as bits. Arithmetic is always f32.
 struct F16 {
@@ -21,25 +21,6 @@ struct BF16 {
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
-
-constexpr int64_t element_size(DType dtype) {
-  switch (dtype) {
-    case SOFTLANE_I8:
-    case SOFTLANE_BOOL:
-      return 1;
-    case SOFTLANE_F16:
-    case SOFTLANE_BF16:
-      return 2;
-    case SOFTLANE_F32:
-    case SOFTLANE_I32:
-      return 4;
-    case SOFTLANE_I64:
-    case SOFTLANE_F64:
-      return 8;
-    default:
-      return 0;
-  }
-}
 
 constexpr bool present(const Tensor& tensor) { return tensor.dtype != SOFTLANE_NONE; }
 

@@ -5,24 +5,22 @@
 namespace softlane::detail::reference {
 
 // One row of a tensor along an axis. Rows are numbered in row-major order of the other axes.
+// A block type has rows along its last axis only, and they cannot be set.
 class TensorRow {
  public:
-  TensorRow(const Tensor& tensor, int axis, int64_t number) : tensor_(tensor), axis_(axis) {
-    if (!present(tensor)) return;
-    Tensor others = tensor;
-    others.shape[axis] = 1;
-    first_ = offset_of_flat(others, others.rank, number);
+  TensorRow(const Tensor& tensor, int axis, int64_t number)
+      : row_(tensor), stride_(tensor.strides[axis]) {
+    if (!present(tensor) || element_count(tensor) == 0) return;
+    row_.shape[axis] = 1;
+    row_.data = address(tensor, offset_of_flat(row_, row_.rank, number));
   }
 
-  double operator[](int64_t i) const { return load_element(tensor_, offset(i)); }
-  void set(int64_t i, double value) const { store_element(tensor_, offset(i), value); }
+  double operator[](int64_t i) const { return load_element(row_, i * stride_); }
+  void set(int64_t i, double value) const { store_element(row_, i * stride_, value); }
 
  private:
-  [[nodiscard]] int64_t offset(int64_t i) const { return first_ + i * tensor_.strides[axis_]; }
-
-  const Tensor& tensor_;
-  int axis_;
-  int64_t first_ = 0;
+  Tensor row_;
+  int64_t stride_;
 };
 
 // 0 for an empty tensor.

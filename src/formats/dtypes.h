@@ -1,0 +1,66 @@
+// What there is to know about each element type without reading its elements.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "softlane/base.h"
+
+namespace softlane::detail {
+
+using DType = softlane_dtype;
+
+// A block is the fewest elements that can be stored on their own: one, in most types.
+struct DTypeFacts {
+  const char* name;
+  int64_t block_elements;
+  int64_t block_bytes;
+};
+
+inline constexpr int64_t kBlockElements = 32;
+
+// Indexed by softlane_dtype.
+inline constexpr auto kDTypes = std::to_array<DTypeFacts>({
+    {"none", 1, 0},
+    {"float32", 1, 4},
+    {"float16", 1, 2},
+    {"bfloat16", 1, 2},
+    {"int8", 1, 1},
+    {"bool", 1, 1},
+    {"int32", 1, 4},
+    {"int64", 1, 8},
+    {"float64", 1, 8},
+    {"q8_0", kBlockElements, 34},
+    {"q4_0", kBlockElements, 18},
+    {"q4_1", kBlockElements, 20},
+    {"q5_0", kBlockElements, 22},
+    {"q5_1", kBlockElements, 24},
+    {"iq4_nl", kBlockElements, 18},
+    {"float8_e4m3fn", 1, 1},
+    {"float8_e5m2", 1, 1},
+});
+static_assert(kDTypes.size() == SOFTLANE_F8_E5M2 + 1);
+
+constexpr DTypeFacts facts_of(DType dtype) {
+  return static_cast<size_t>(dtype) < kDTypes.size() ? kDTypes[dtype] : DTypeFacts{"unknown", 1, 0};
+}
+
+constexpr bool is_block_type(DType dtype) { return facts_of(dtype).block_elements > 1; }
+
+// The bytes that a stride of 1 steps over; 0 for an unknown type. Block types' strides count bytes.
+constexpr int64_t element_size(DType dtype) {
+  return is_block_type(dtype) ? 1 : facts_of(dtype).block_bytes;
+}
+
+// The bytes of `elements` elements side by side, which are whole blocks.
+constexpr int64_t row_bytes(DType dtype, int64_t elements) {
+  return (is_block_type(dtype) ? elements / kBlockElements : elements) *
+         facts_of(dtype).block_bytes;
+}
+
+// The stride from one such row to the next, when nothing lies between them.
+constexpr int64_t dense_row_stride(DType dtype, int64_t elements) {
+  return is_block_type(dtype) ? row_bytes(dtype, elements) : elements;
+}
+
+}  // namespace softlane::detail
