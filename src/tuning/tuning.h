@@ -60,6 +60,39 @@ struct LinearAttentionTuning {
   int64_t fewest_queries_per_part = 256;
 };
 
+struct MatmulTuning {
+  // The register tile. Its sums fill three quarters of the registers, or half without FMA.
+  int tile_rows = 2;
+  int tile_panels = 1;
+  // A depth block of so many rows takes under half of a 512 KiB L2.
+  int64_t block_rows = 192;
+  // Blocks are halved for more workers, down to so many rows.
+  int64_t fewest_block_rows = 24;
+  int64_t tasks_per_worker = 4;
+  // These bound the scratch memory: a row of bias, or rows of staged sums.
+  int64_t block_columns = 4096;
+  int64_t staged_sums = 65536;
+  // The products in one block. A call can be interrupted only between blocks.
+  int64_t block_products = int64_t{1} << 32;
+  // How many columns of b are brought into panels at a time, when it is not packed as f32 already.
+  int64_t strip_columns = 64;
+  // Up to here, bringing b into panels costs more than it saves.
+  int64_t sweep_rows = 32;
+  // sweep_columns keeps a copy of all of a, which should stay near.
+  int64_t sweep_elements = 131072;
+  // How far ahead b is prefetched: along its panels, across its rows, and down its columns.
+  int64_t panel_lead_bytes = 768;
+  int64_t row_lead = 12;
+  int64_t column_lead = 128;
+};
+
+struct PositionTuning {
+  // A run's angles stay in L1 while the heads pass by.
+  int64_t run_elements = 4096;
+  double rope_cycles_per_element = 0.5;
+  double sinusoid_cycles_per_element = 1;
+};
+
 struct Tuning {
   ThreadTuning threads;
   RowGridTuning row_grid;
@@ -67,13 +100,15 @@ struct Tuning {
   SoftmaxGradientTuning softmax_gradients;
   MergeTuning merge;
   LinearAttentionTuning linear_attention;
+  MatmulTuning matmul;
+  PositionTuning position;
 };
 
 inline constexpr PerFamily<Tuning> kTuning{
     .generic = {},
-    .avx2 = {.linear_attention = {.tile_rows = 6}},
-    .avx512 = {.linear_attention = {.tile_rows = 8}},
-    .neon = {.linear_attention = {.tile_rows = 4}},
+    .avx2 = {.linear_attention = {.tile_rows = 6}, .matmul = {.tile_rows = 6}},
+    .avx512 = {.linear_attention = {.tile_rows = 8}, .matmul = {.tile_rows = 12, .tile_panels = 2}},
+    .neon = {.linear_attention = {.tile_rows = 4}, .matmul = {.tile_rows = 5}},
 };
 
 }  // namespace softlane::detail
