@@ -10,9 +10,9 @@ import sys
 from typing import NoReturn
 
 import softlane
-from softlane._command import native
+from softlane._command import attend, native, softmax
 
-_SUBCOMMANDS = (native,)
+_SUBCOMMANDS = (attend, softmax, native)
 _FAILURES = (ImportError, MemoryError, OSError, TypeError, ValueError)
 
 
