@@ -9,7 +9,8 @@ endif()
 set(SOFTLANE_ISAS "${native_isas}" CACHE STRING "The ISAs to compile kernels for")
 
 set(root ${PROJECT_SOURCE_DIR})
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${root}/src/ops/*/kernel/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${root}/src/ops/*/kernel/*.cpp
+  ${root}/src/ops/*/products/*.cpp ${root}/src/formats/*.cpp)
 file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ${root}/src/*.cpp ${root}/dispatch/*.cpp)
 list(REMOVE_ITEM shared_sources ${kernel_sources})
 

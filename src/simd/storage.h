@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/tensor.h"
@@ -11,6 +12,7 @@
 SOFTLANE_BEGIN_ISA
 
 using Shorts = hn::Rebind<uint16_t, Floats>;
+using ShortVec = hn::Vec<Shorts>;
 inline constexpr Shorts kShorts;
 
 HWY_INLINE WordVec load_shorts(const void* from) {
@@ -51,10 +53,7 @@ HWY_INLINE Vec load(const int8_t* from) {
 
 #if defined(SOFTLANE_TARGET_AVX512)
 
-HWY_INLINE Vec load(const F16* from) {
-  return Vec{
-      _mm512_maskz_cvtph_ps(0xFFFF, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)))};
-}
+HWY_INLINE Vec from_f16_bits(ShortVec bits) { return Vec{_mm512_maskz_cvtph_ps(0xFFFF, bits.raw)}; }
 HWY_INLINE void store(Vec x, F16* to) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                       _mm512_maskz_cvtps_ph(0xFFFF, x.raw, _MM_FROUND_TO_NEAREST_INT));
@@ -62,9 +61,7 @@ HWY_INLINE void store(Vec x, F16* to) {
 
 #elif defined(SOFTLANE_TARGET_AVX2)
 
-HWY_INLINE Vec load(const F16* from) {
-  return Vec{_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)))};
-}
+HWY_INLINE Vec from_f16_bits(ShortVec bits) { return Vec{_mm256_cvtph_ps(bits.raw)}; }
 HWY_INLINE void store(Vec x, F16* to) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT));
@@ -72,8 +69,8 @@ HWY_INLINE void store(Vec x, F16* to) {
 
 #elif defined(SOFTLANE_TARGET_NEON)
 
-HWY_INLINE Vec load(const F16* from) {
-  return Vec(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits))));
+HWY_INLINE Vec from_f16_bits(ShortVec bits) {
+  return Vec(vcvt_f32_f16(vreinterpret_f16_u16(bits.raw)));
 }
 HWY_INLINE void store(Vec x, F16* to) {
   vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x.raw)));
@@ -83,8 +80,8 @@ HWY_INLINE void store(Vec x, F16* to) {
 
 inline constexpr uint32_t kF16Rebias = (127 - 15) << 23;
 
-HWY_INLINE Vec load(const F16* from) {
-  const WordVec bits = load_shorts(from);
+HWY_INLINE Vec from_f16_bits(ShortVec halves) {
+  const WordVec bits = hn::PromoteTo(kWords, halves);
   const WordVec size = hn::And(bits, hn::Set(kWords, 0x7FFF));
   const Vec count = hn::ConvertTo(kFloats, hn::BitCast(kInts, size));
   const WordVec subnormal = hn::BitCast(kWords, hn::Mul(count, splat(0x1p-24F)));
@@ -111,6 +108,8 @@ HWY_INLINE void store(Vec x, F16* to) {
 }
 
 #endif
+
+HWY_INLINE Vec load(const F16* from) { return from_f16_bits(hn::LoadU(kShorts, &from->bits)); }
 
 // The first `count` lanes, 0 to kLanes, from elements `stride` apart; the others are 0.
 // No other byte is touched.

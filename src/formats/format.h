@@ -1,0 +1,39 @@
+// The format seam: how stored elements become vectors of f32. A format knows nothing of attention.
+//
+// A row is read in groups of kGroupElements, each row_bytes(dtype, kGroupElements) long:
+//
+//   row     | group 0              | group 1              | ...
+//   group   | v = 0 | v = 1 | ...  |                          kLanes elements each
+//
+// Each stored type specialises Format in a file of its own, which formats.h includes:
+//
+//   explicit Format(const std::byte* group);   may read what the group's elements share
+//   Vec operator[](int v) const;               exactly the elements' values; v is a constant
+//
+// A type that is not a block type may be made at any element, and reads only vector v's bytes.
+#pragma once
+
+#include "simd/storage.h"
+
+SOFTLANE_BEGIN_ISA
+
+inline constexpr int kGroupElements = kBlockElements;
+inline constexpr int kGroupVectors = kGroupElements / kLanes;
+
+// Left undefined, so that a stored type without a file does not compile.
+template <DType dtype>
+class Format;
+
+// For the types that simd/storage.h loads.
+template <class Element>
+class PlainFormat {
+ public:
+  HWY_INLINE explicit PlainFormat(const std::byte* group)
+      : elements_(reinterpret_cast<const Element*>(group)) {}
+  HWY_INLINE Vec operator[](int v) const { return load(elements_ + v * kLanes); }
+
+ private:
+  const Element* elements_;
+};
+
+SOFTLANE_END_ISA

@@ -1,0 +1,14 @@
+// Signed bytes. Their scale, one for each row, is a tensor of its own.
+#pragma once
+
+#include "formats/format.h"
+
+SOFTLANE_BEGIN_ISA
+
+template <>
+class Format<SOFTLANE_I8> : public PlainFormat<int8_t> {
+ public:
+  HWY_INLINE explicit Format(const std::byte* group) : PlainFormat(group) {}
+};
+
+SOFTLANE_END_ISA

@@ -1,0 +1,22 @@
+// ggml's q4_0: | f16 scale | 32 nibbles |. An element is scale * (code - 8).
+#pragma once
+
+#include "formats/codes.h"
+
+SOFTLANE_BEGIN_ISA
+
+template <>
+class Format<SOFTLANE_Q4_0> {
+ public:
+  HWY_INLINE explicit Format(const std::byte* group) : group_(group), scale_(splat_f16(group)) {}
+
+  HWY_INLINE Vec operator[](int v) const {
+    return hn::Mul(to_floats(hn::Sub(nibbles(group_ + 2, v), hn::Set(kInts, 8))), scale_);
+  }
+
+ private:
+  const std::byte* group_;
+  Vec scale_;
+};
+
+SOFTLANE_END_ISA

@@ -1,0 +1,24 @@
+// ggml's q4_1: | f16 scale | f16 minimum | 32 nibbles |. An element is scale * code + minimum.
+#pragma once
+
+#include "formats/codes.h"
+
+SOFTLANE_BEGIN_ISA
+
+template <>
+class Format<SOFTLANE_Q4_1> {
+ public:
+  HWY_INLINE explicit Format(const std::byte* group)
+      : group_(group), scale_(splat_f16(group)), minimum_(splat_f16(group + 2)) {}
+
+  HWY_INLINE Vec operator[](int v) const {
+    return hn::MulAdd(to_floats(nibbles(group_ + 4, v)), scale_, minimum_);
+  }
+
+ private:
+  const std::byte* group_;
+  Vec scale_;
+  Vec minimum_;
+};
+
+SOFTLANE_END_ISA

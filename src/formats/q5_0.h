@@ -1,0 +1,23 @@
+// ggml's q5_0: | f16 scale | 32 fifth bits | 32 nibbles |. An element is scale * (code - 16).
+#pragma once
+
+#include "formats/codes.h"
+
+SOFTLANE_BEGIN_ISA
+
+template <>
+class Format<SOFTLANE_Q5_0> {
+ public:
+  HWY_INLINE explicit Format(const std::byte* group) : group_(group), scale_(splat_f16(group)) {}
+
+  HWY_INLINE Vec operator[](int v) const {
+    const IntVec offset = hn::IfThenZeroElse(fifth_bits(group_ + 2, v), hn::Set(kInts, 16));
+    return hn::Mul(to_floats(hn::Sub(nibbles(group_ + 6, v), offset)), scale_);
+  }
+
+ private:
+  const std::byte* group_;
+  Vec scale_;
+};
+
+SOFTLANE_END_ISA

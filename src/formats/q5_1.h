@@ -1,0 +1,26 @@
+// ggml's q5_1: | f16 scale | f16 minimum | 32 fifth bits | 32 nibbles |. An element is scale * code
+// + minimum.
+#pragma once
+
+#include "formats/codes.h"
+
+SOFTLANE_BEGIN_ISA
+
+template <>
+class Format<SOFTLANE_Q5_1> {
+ public:
+  HWY_INLINE explicit Format(const std::byte* group)
+      : group_(group), scale_(splat_f16(group)), minimum_(splat_f16(group + 2)) {}
+
+  HWY_INLINE Vec operator[](int v) const {
+    const IntVec fifth = hn::IfThenElseZero(fifth_bits(group_ + 4, v), hn::Set(kInts, 16));
+    return hn::MulAdd(to_floats(hn::Or(nibbles(group_ + 8, v), fifth)), scale_, minimum_);
+  }
+
+ private:
+  const std::byte* group_;
+  Vec scale_;
+  Vec minimum_;
+};
+
+SOFTLANE_END_ISA
