@@ -10,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "platform/openmp_places.h"
 #include "platform/system_file.h"
 
 #if defined(SOFTLANE_HAS_HWLOC)
@@ -23,8 +24,14 @@ namespace {
 // One cpu_set_t holds 1024 CPUs, and Linux can be built for 8192.
 using CpuMask = std::array<cpu_set_t, 8>;
 
-bool read_process_mask(CpuMask& mask) {
-  return sched_getaffinity(getpid(), sizeof mask, mask.data()) == 0;
+std::vector<int> main_thread_cpus() {
+  std::vector<int> cpus;
+  CpuMask mask{};
+  if (sched_getaffinity(getpid(), sizeof mask, mask.data()) != 0) return cpus;
+  for (int cpu = 0; cpu < static_cast<int>(8 * sizeof mask); ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
 }
 #endif
 
@@ -48,23 +55,22 @@ int count_cores(hwloc_topology_t topology, const std::vector<int>& cpus) {
 }  // namespace
 
 std::vector<int> allowed_cpus() {
-  std::vector<int> cpus;
 #if defined(__linux__)
-  if (CpuMask mask{}; read_process_mask(mask)) {
-    for (int cpu = 0; cpu < static_cast<int>(8 * sizeof mask); ++cpu) {
-      if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
-    }
-    return cpus;
+  if (const std::vector<int> cpus = main_thread_cpus(); !cpus.empty()) {
+    return cpus_before_openmp_bound(cpus);
   }
 #endif
-  cpus.resize(std::max(1U, std::thread::hardware_concurrency()));
+  std::vector<int> cpus(std::max(1U, std::thread::hardware_concurrency()));
   std::iota(cpus.begin(), cpus.end(), 0);
   return cpus;
 }
 
-void use_allowed_cpus() {
+void move_to_cpus([[maybe_unused]] pthread_t thread,
+                  [[maybe_unused]] const std::vector<int>& cpus) {
 #if defined(__linux__)
-  if (CpuMask mask{}; read_process_mask(mask)) sched_setaffinity(0, sizeof mask, mask.data());
+  CpuMask mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
+  pthread_setaffinity_np(thread, sizeof mask, mask.data());
 #endif
 }
 

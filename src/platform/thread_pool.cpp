@@ -14,6 +14,7 @@
 #include <csignal>
 #include <new>
 #include <type_traits>
+#include <vector>
 
 #include "core/arena.h"
 #include "platform/cores.h"
@@ -134,6 +135,12 @@ class Pool {
 
   // If the system refuses a thread, this call does without and the next one asks again.
   void start_helpers(size_t wanted) {
+    std::vector<int> cpus;
+    try {
+      cpus = allowed_cpus();
+    } catch (const std::bad_alloc&) {
+      return;
+    }
     // Helpers inherit this mask, which leaves the host's signals to the host's threads.
     sigset_t blocked;
     sigset_t previous;
@@ -143,6 +150,7 @@ class Pool {
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     while (!stopped_ && started_ < wanted && started_ < helpers_.size() &&
            pthread_create(&helpers_[started_], nullptr, helper_main, this) == 0) {
+      move_to_cpus(helpers_[started_], cpus);  // the thread that started it may be pinned
       ++started_;
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
@@ -152,7 +160,6 @@ class Pool {
 #if defined(__linux__)
     pthread_setname_np(pthread_self(), "softlane");
 #endif
-    use_allowed_cpus();
     static_cast<Pool*>(pool)->help();
     return nullptr;
   }
