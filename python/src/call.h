@@ -6,6 +6,7 @@
 #include "binding.h"
 #include "errors.h"
 #include "gil.h"
+#include "signals.h"
 #include "views.h"
 
 namespace softlane::python {
@@ -43,10 +44,14 @@ class Call {
   nb::object create(Tensor& tensor, Shape shape, softlane_dtype dtype);
   nb::object output(Tensor& tensor, Shape shape, softlane_dtype dtype, nb::handle given);
 
-  // Runs `work(context)` without the GIL, and raises the error if its status is one.
+  // Runs `work(context)` without the GIL, and raises its error or that of a signal handler.
   template <typename Work>
   void run(const Work& work, std::initializer_list<Renamed> names = {}) const {
-    check(without_gil([&] { return work(&context_); }), names);
+    softlane_context context = context_;
+    SignalWatch watch(context);
+    const softlane_status status = without_gil([&] { return work(&context); });
+    watch.raise_if_interrupted();
+    check(status, names);
   }
 
  private:

@@ -1,10 +1,7 @@
-// Running without the GIL, and the locks that then keep an object to one writer.
+// Running without the GIL.
 #pragma once
 
 #include <unistd.h>
-
-#include <mutex>
-#include <shared_mutex>
 
 #include "binding.h"
 
@@ -31,17 +28,6 @@ auto without_gil(const Work& work) {
   auto result = work();
   take_gil(state);
   return result;
-}
-
-using ReadLock = std::shared_lock<std::shared_mutex>;
-using WriteLock = std::unique_lock<std::shared_mutex>;
-
-// Never waits with the GIL held, since the lock's holder needs the GIL to finish.
-template <typename Lock>
-Lock acquire(std::shared_mutex& mutex) {
-  Lock lock(mutex, std::try_to_lock);
-  if (lock.owns_lock()) return lock;
-  return without_gil([&] { return Lock(mutex); });
 }
 
 }  // namespace softlane::python

@@ -3,6 +3,8 @@
 
 #include "binding.h"
 #include "errors.h"
+#include "lock.h"
+#include "signals.h"
 #include "views.h"
 
 namespace softlane::python {
@@ -38,6 +40,8 @@ nb::dict dtype_codes() {
 
 void define_module(nb::module_& module) {
   import_numpy();
+  find_main_thread();
+  guard_locks_at_fork();
   // An object that a daemon thread still holds at exit is no leak worth a warning.
   nb::set_leak_warnings(false);
   module.attr("DTYPES") = dtype_codes();

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <shared_mutex>
 
 #include "binding.h"
+#include "lock.h"
 
 namespace softlane::python {
 
@@ -22,7 +22,7 @@ using Owned = std::unique_ptr<Object, Destroy>;
 template <typename Object>
 struct Guarded {
   Owned<Object> object;
-  std::shared_mutex mutex;
+  FairMutex mutex;
 };
 
 using KVCache = Guarded<softlane_kv_cache>;
