@@ -17,7 +17,7 @@ if is_x86; then main_isa=avx2; else main_isa=neon; fi
 need_ci_packages() {
   local for_x86=(g++-aarch64-linux-gnu qemu-user)
   is_x86 || for_x86=()
-  need_build_packages ccache clang libclang-rt-dev clang-format-14 libomp-dev \
+  need_build_packages pkg-config git libhwloc-dev ccache clang libclang-rt-dev clang-format-14 libomp-dev \
     shellcheck abigail-tools libgtest-dev libbenchmark-dev libxsimd-dev libpthreadpool-dev \
     python3 python3-venv python3-dev "${for_x86[@]}"
 }
@@ -60,7 +60,7 @@ build_python() {
 
 # has_committed_digests COMMAND...: that softlane command's default ISA gives the committed bits.
 has_committed_digests() {
-  "$@" selftest --digests | diff - tests/cli/digests.txt
+  "$@" selftest --digests | diff - harness/digests.txt
   echo "The digests are the committed ones."
 }
 
@@ -81,7 +81,7 @@ step_python_lint() {
   mypy .ci/checks scripts
 }
 
-# Configured so that it has every source: fuzzers need clang and a sanitizer.
+# Configured so that it has every source: the fuzzer needs clang and a sanitizer.
 step_tidy() {
   local llvm peers=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}
   # Debian's clang-tidy 14 runs each check over the system's headers too, which is most of its time.
@@ -108,10 +108,10 @@ step_tidy() {
 # g++, Debian's Highway, hwloc, and every ISA that this CPU has.
 step_test() {
   scripts/test
-  examples/distilgpt2/run build/release
+  scripts/run
 }
 
-# Also the build without hwloc, the whole suite on the newest Highway, and the fuzzers' short runs.
+# Also the build without hwloc, the whole suite on the newest Highway, and the fuzzer's short run.
 step_sanitizers() {
   local highway
   highway=$(conda_forge libhwy)
@@ -145,14 +145,13 @@ step_aarch64() {
   build_and_test aarch64 -DSOFTLANE_ISAS=neon
 }
 
-# A spill fails. The estimated rate is a speed target, so a shortfall is only reported.
 step_neon_loops() {
   only_on_x86
   local llvm
   llvm=$(conda_forge llvm-tools=22)
   configure aarch64 -DSOFTLANE_ISAS=neon
   cmake --build --preset aarch64 --target softlane_neon
-  python3 .ci/checks/neon_loops.py build/aarch64 --spills-only --mca "$llvm/bin/llvm-mca"
+  python3 .ci/checks/neon_loops.py build/aarch64 --mca "$llvm/bin/llvm-mca"
 }
 
 step_old_cpus() {
@@ -173,7 +172,7 @@ step_wide_instructions() {
   python3 .ci/checks/wide_instructions.py build/release
 }
 
-# Optional: if Bochs itself fails, AVX-512 counts as skipped. A wrong result is a failure.
+# A run that never finishes on Bochs fails too, since a crash of ours can look just like that.
 step_avx512() {
   only_on_x86
   build_release softlane_cli
@@ -181,9 +180,8 @@ step_avx512() {
   grep -qw avx512bw /proc/cpuinfo || softlane=(scripts/on-bochs "${softlane[@]}")
   report=$("${softlane[@]}" selftest --seed 1 --isa avx512) || status=$?
   echo "$report"
-  ((status != 125)) || skip "avx512: this CPU lacks it, and Bochs did not run"
   ((status == 0))
-  grep "^digest: $(tail -n 1 tests/cli/digests.txt | grep -oE '[0-9a-f]{16}') avx512" <<<"$report"
+  grep "^digest: $(tail -n 1 harness/digests.txt | grep -oE '[0-9a-f]{16}') avx512" <<<"$report"
 }
 
 step_abi() { scripts/abi check; }

@@ -1,11 +1,5 @@
 find_package(benchmark QUIET)
-if(NOT benchmark_FOUND)
-  set(BENCHMARK_ENABLE_TESTING OFF)
-  set(BENCHMARK_ENABLE_INSTALL OFF)
-  FetchContent_Declare(benchmark
-    GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.9.1 GIT_SHALLOW ON)
-  FetchContent_MakeAvailable(benchmark)
-endif()
+softlane_require(benchmark_FOUND "Google Benchmark for the benchmarks" libbenchmark-dev)
 
 add_library(softlane_bench_harness STATIC harness.cpp)
 target_link_libraries(softlane_bench_harness PUBLIC softlane::measure PRIVATE benchmark::benchmark)

@@ -17,10 +17,19 @@ double target_share(const AttentionWorkload& shape, Isa isa) {
 void add_workloads() {
   for (const AttentionWorkload& shape : attention_workloads()) {
     add_rate("attention/" + shape.name, [=](Isa isa) {
-      const bool decode = shape.group == "decode";
-      return Rate{attend(AttentionProblem(shape), isa), decode ? Bound::kRead : Bound::kFma,
-                  decode ? shape.kv_bytes() : shape.flops(), target_share(shape, isa)};
+      Rate rate = subject_of(shape, SOFTLANE_F32, 1).rate(isa);
+      rate.target_share = target_share(shape, isa);
+      return rate;
     });
+  }
+  for (const AttentionWorkload& shape : model_workloads()) {
+    for (const softlane_dtype type : kCacheTypes) {
+      for (const int threads : {1, 2}) {
+        add_rate("models/" + shape.name + "/" + softlane_dtype_name(type) +
+                     (threads == 1 ? "/one_thread" : "/two_threads"),
+                 [=](Isa isa) { return subject_of(shape, type, threads).rate(isa); });
+      }
+    }
   }
 }
 

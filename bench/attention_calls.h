@@ -6,7 +6,7 @@
 #include <string>
 
 #include "harness.h"
-#include "kept_workspace.h"
+#include "measure/kept_workspace.h"
 
 namespace softlane::bench {
 

@@ -37,12 +37,6 @@ void judge(benchmark::State& state, double target, bool met) {
   state.SetLabel(met ? "met" : "MISSED");
 }
 
-Limit limit_of(const Rate& rate, Isa isa) {
-  if (rate.bound == Bound::kFma) return fma_limit(isa, rate.threads);
-  const auto bytes = static_cast<size_t>(rate.amount);
-  return (rate.bound == Bound::kRead ? read_limit : copy_limit)(bytes, rate.threads);
-}
-
 // Takes --seconds=S out of the arguments. False if S is no number of seconds.
 bool take_seconds(int& argc, char** argv) {
   constexpr std::string_view kFlag = "--seconds=";
@@ -65,15 +59,12 @@ bool take_seconds(int& argc, char** argv) {
 void add_rate(const std::string& name, const std::function<Rate(Isa)>& set_up) {
   add(name, [=](Isa isa, benchmark::State& state) {
     const Rate rate = set_up(isa);
-    const Limit limit = limit_of(rate, isa);
-    const std::vector<double> seconds = best_seconds({rate.run, limit.run}, seconds_per_entry);
-    const double ours = rate.amount / seconds[0];
-    const double most = limit.amount / seconds[1];
-    state.counters[rate.bound == Bound::kFma ? "GFLOP/s" : "GB/s"] = ours / 1e9;
-    state.counters["limit"] = most / 1e9;
-    state.counters["share"] = ours / most;
-    judge(state, rate.target_share, ours / most >= rate.target_share);
-    return seconds[0];
+    const RateFigures figures = time_rate(rate, isa, seconds_per_entry);
+    state.counters[rate.bound == Bound::kFma ? "GFLOP/s" : "GB/s"] = figures.per_second / 1e9;
+    state.counters["limit"] = figures.limit_per_second / 1e9;
+    state.counters["share"] = figures.share();
+    judge(state, rate.target_share, figures.share() >= rate.target_share);
+    return figures.seconds;
   });
 }
 

@@ -16,8 +16,10 @@
 #include <string>
 
 #include "measure/buffer.h"
+#include "measure/kept_workspace.h"
 #include "measure/limits.h"
 #include "measure/problems.h"
+#include "measure/subjects.h"
 #include "measure/timing.h"
 #include "measure/workloads.h"
 
@@ -28,20 +30,7 @@ using namespace measure;  // NOLINT(google-build-using-namespace)
 // Each program defines this.
 void add_entries();
 
-enum class Bound {
-  kFma,   // `amount` is floating-point operations, beside the ISA's FMA peak
-  kRead,  // bytes, beside reading a buffer of that size
-  kCopy,  // bytes, beside a memcpy of that size
-};
-
 // Reports GFLOP/s or GB/s, the limit's own rate, and the share of it.
-struct Rate {
-  Call run;
-  Bound bound = Bound::kFma;
-  double amount = 0;
-  double target_share = 0;  // optional
-  int threads = 1;          // for the limit
-};
 void add_rate(const std::string& name, const std::function<Rate(Isa)>& set_up);
 
 // Reports `speedup`, the baseline's time over run's; with a `max_cost`, the inverse as `cost`.

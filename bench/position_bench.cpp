@@ -1,6 +1,6 @@
 // RoPE and the sinusoidal table, beside memcpy.
 #include "harness.h"
-#include "kept_workspace.h"
+#include "measure/kept_workspace.h"
 
 namespace softlane::bench {
 namespace {

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "harness.h"
-#include "kept_workspace.h"
+#include "measure/kept_workspace.h"
 
 namespace softlane::bench {
 namespace {

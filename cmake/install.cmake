@@ -17,7 +17,8 @@ install(FILES cmake/softlane-config.cmake ${PROJECT_BINARY_DIR}/softlane-config-
         DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(TRANSFORM cxx_runtime PREPEND -l OUTPUT_VARIABLE pc_private)
+set(pc_private ${CMAKE_DL_LIBS} ${cxx_runtime})
+list(TRANSFORM pc_private PREPEND -l)
 if(SOFTLANE_USE_HWLOC AND SOFTLANE_HWLOC_FOUND)
   list(PREPEND pc_private ${SOFTLANE_HWLOC_LDFLAGS})
 endif()

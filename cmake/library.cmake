@@ -28,7 +28,7 @@ set(cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
 list(FILTER cxx_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|c\\+\\+abi|m)$")
 list(REMOVE_DUPLICATES cxx_runtime)
 
-set(dependencies Threads::Threads)
+set(dependencies Threads::Threads ${CMAKE_DL_LIBS})
 if(SOFTLANE_USE_HWLOC AND SOFTLANE_HWLOC_FOUND)
   set(hwloc_properties
     COMPILE_DEFINITIONS SOFTLANE_HAS_HWLOC COMPILE_OPTIONS "-I${SOFTLANE_HWLOC_INCLUDEDIR}")

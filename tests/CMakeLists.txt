@@ -1,15 +1,13 @@
 find_package(GTest QUIET)
-if(NOT GTest_FOUND)
-  set(INSTALL_GTEST OFF)
-  set(BUILD_GMOCK OFF)
-  # Debian ships the sources too, which serve when its library is for another machine.
-  if(EXISTS /usr/src/googletest/CMakeLists.txt)
-    set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
-  endif()
-  FetchContent_Declare(googletest
-    GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON)
-  FetchContent_MakeAvailable(googletest)
+# Debian ships the sources too, which serve when its library is for another machine.
+if(NOT GTest_FOUND AND EXISTS /usr/src/googletest/CMakeLists.txt)
+  set(INSTALL_GTEST OFF CACHE BOOL "")
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  add_subdirectory(/usr/src/googletest googletest)
+  set(GTest_FOUND ON)
 endif()
+softlane_require(GTest_FOUND "GoogleTest for the tests"
+  "libgtest-dev, or pass -DSOFTLANE_BUILD_TESTS=OFF")
 
 # The tests' own code is not what needs to be fast, and compiles much sooner so.
 add_compile_options(${quick_to_compile})
@@ -17,7 +15,7 @@ add_compile_options(${quick_to_compile})
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(softlane_test_support STATIC ${support_sources})
 target_include_directories(softlane_test_support PUBLIC .)
-target_link_libraries(softlane_test_support PUBLIC softlane::static softlane_internal GTest::gtest_main)
+target_link_libraries(softlane_test_support PUBLIC softlane_arrays GTest::gtest_main)
 
 # Each NAME_test.cpp is a program of its own.
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
@@ -36,9 +34,9 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
 endif()
 target_compile_definitions(base_test PRIVATE SOFTLANE_PROJECT_VERSION="${PROJECT_VERSION}")
 
-if(TARGET softlane_cli)
-  add_subdirectory(cli)
-endif()
+target_link_libraries(harness_test PRIVATE softlane_harness)
+target_compile_definitions(harness_test PRIVATE
+  SOFTLANE_DIGESTS="${PROJECT_SOURCE_DIR}/harness/digests.txt")
 target_link_libraries(baseline_test PRIVATE softlane::baseline)
 add_subdirectory(platform)
 if(SOFTLANE_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)

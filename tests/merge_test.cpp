@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "support/isa_test.h"
-#include "support/random.h"
 #include "support/run_tight.h"
 
 namespace softlane::test {

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "support/isa_test.h"
-#include "support/random.h"
 #include "support/run_tight.h"
 
 namespace softlane::test {

@@ -8,7 +8,6 @@
 #include "support/array.h"
 #include "support/attention_case.h"
 #include "support/isa_test.h"
-#include "support/random.h"
 #include "support/run_tight.h"
 
 namespace softlane::test {

@@ -1,6 +1,7 @@
 """Estimates, with llvm-mca, how near the NEON inner loops come to the FMA rate.
 
-A full register tile of f32 products must spill no vector and reach 85% on each core. Other
+A full register tile of f32 products fails if it spills a vector, or is under 75% on either core.
+The target is 85%, which N1's three micro-operations a cycle deny to some tiles of four rows. Other
 loops with many FMAs (edge tiles, conversions, exponentials) do other work too, and are only shown.
 llvm-mca models a core's pipelines and assumes that every load hits L1: these are not timings.
 """
@@ -17,6 +18,7 @@ from disassembly import Function, disassemble
 
 CORES = ("neoverse-n1", "neoverse-v2")
 TARGET = 0.85
+FLOOR = 0.75
 FULL_TILE = 16  # sums held in registers
 ITERATIONS = 200
 BRANCH = re.compile(r"(?:b|b\.\w+|bl|[ct]bn?z) (?:.*, )?([0-9a-f]+) <")
@@ -103,7 +105,9 @@ def shares_of_peak(mca: str, core: str, loops: list[Loop]) -> list[float]:
 def verdict_on(loop: Loop, share: float) -> str:
     if not loop.is_full_tile:
         return "-"
-    return "SPILLS" if loop.spills else "SHORT" if share < TARGET else "ok"
+    if loop.spills:
+        return "SPILLS"
+    return "SLOW" if share < FLOOR else "short" if share < TARGET else "ok"
 
 
 def short_name(name: str) -> str:
@@ -117,7 +121,6 @@ def main() -> None:
     parser.add_argument("--mca", default="llvm-mca", help="an llvm-mca that knows Neoverse V2")
     parser.add_argument("--all", action="store_true", help="also show the loops not judged")
     parser.add_argument("--code", action="store_true", help="show the code of each loop that fails")
-    parser.add_argument("--spills-only", action="store_true", help="report a low rate, but pass")
     options = parser.parse_args()
 
     loops = [
@@ -139,11 +142,11 @@ def main() -> None:
             f"{n1:6.1%} {v2:6.1%} {loop.sums:5} {len(loop.fmas):5} {loop.stack_accesses:6}"
             f"  {verdicts[-1]:7}  {short_name(loop.function)}"
         )
-        if options.code and verdicts[-1] in ("SPILLS", "SHORT"):
+        if options.code and verdicts[-1] in ("SPILLS", "SLOW"):
             print(*(f"        {line}" for line in loop.body), sep="\n")
-    spilling, short = verdicts.count("SPILLS"), verdicts.count("SHORT")
-    print(f"Full tiles: {verdicts.count('ok')} ok, {short} under {TARGET:.0%}, {spilling} spill")
-    sys.exit(1 if spilling or (short and not options.spills_only) else 0)
+    ok, short, slow, spilling = map(verdicts.count, ("ok", "short", "SLOW", "SPILLS"))
+    print(f"Full tiles: {ok} ok, {short} short of {TARGET:.0%}, {slow} slow, {spilling} spill")
+    sys.exit(1 if spilling or slow else 0)
 
 
 if __name__ == "__main__":

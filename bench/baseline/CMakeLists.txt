@@ -1,12 +1,7 @@
 # softlane::baseline: softmax and unfused attention in xsimd, for benchmarks and tests.
 find_path(SOFTLANE_XSIMD_INCLUDE_DIR xsimd/xsimd.hpp)
-if(NOT SOFTLANE_XSIMD_INCLUDE_DIR)
-  FetchContent_Declare(softlane_xsimd
-    GIT_REPOSITORY https://github.com/xtensor-stack/xsimd.git GIT_TAG 13.0.0 GIT_SHALLOW ON
-    SOURCE_SUBDIR headers-only)
-  FetchContent_MakeAvailable(softlane_xsimd)
-  set(SOFTLANE_XSIMD_INCLUDE_DIR ${softlane_xsimd_SOURCE_DIR}/include)
-endif()
+softlane_require(SOFTLANE_XSIMD_INCLUDE_DIR "xsimd for the tests and benchmarks"
+  "libxsimd-dev, or pass -DSOFTLANE_BUILD_TESTS=OFF")
 
 add_library(softlane_baseline STATIC baseline.cpp)
 add_library(softlane::baseline ALIAS softlane_baseline)

@@ -32,7 +32,7 @@ void softmax(softlane_isa isa, const float* x, float* y, int64_t rows, int64_t c
 void attention(softlane_isa isa, const measure::AttentionWorkload& shape, const float* q,
                const float* k, const float* v, float* out) {
   const Loops loops = loops_among<BASELINE_ISAS>(isa);
-  const auto& [name, group, batch, q_heads, kv_heads, n, m, d, causal] = shape;
+  const auto& [name, group, batch, q_heads, kv_heads, n, m, d, causal, d_v, sinks] = shape;
   const float scale = 1 / std::sqrt(static_cast<float>(d));
   std::vector<float> scores(n * m);
   std::vector<float> transposed(n < kFewQueries ? 0 : d * m);

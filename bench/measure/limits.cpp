@@ -22,13 +22,12 @@ const LimitLoops& loops_for(Isa isa) {
   return detail::kernels_for<LimitLoops>(detail::resolve_isa(isa));
 }
 
-Call on_threads(int threads, const std::function<void(int)>& work) {
-  return [=] {
-    std::vector<std::thread> others;
-    for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
-    work(0);
-    for (std::thread& other : others) other.join();
-  };
+template <class Work>
+void on_threads(int threads, const Work& work) {
+  std::vector<std::thread> others;
+  for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
+  work(0);
+  for (std::thread& other : others) other.join();
 }
 
 // Several threads go over a small buffer many times, or starting them would be what is timed.
@@ -36,34 +35,49 @@ int64_t passes_over(int64_t bytes_per_thread, int threads) {
   return threads == 1 ? 1 : std::max<int64_t>(1, (int64_t{128} << 20) / bytes_per_thread);
 }
 
-}  // namespace
-
-Limit fma_limit(Isa isa, int threads) {
-  const LimitLoops loops = loops_for(isa);
-  const int64_t steps = threads == 1 ? 500'000 : 5'000'000;
-  return {on_threads(threads, [=](int) { keep(loops.multiply_add(steps, 0.5F)); }),
-          1.0 * loops.flops_per_step * steps * threads};
+int64_t floats_per_thread(size_t bytes, int threads) {
+  return std::max<int64_t>(1, bytes / sizeof(float) / threads / kReadStep) * kReadStep;
 }
 
-Limit read_limit(size_t bytes, int threads) {
+Limit best_read(const std::function<const void*()>& next, int64_t count, int threads,
+                int64_t passes) {
   const LimitLoops loops = loops_for(available_isas().front());
-  const int64_t count =
-      std::max<int64_t>(1, bytes / sizeof(float) / threads / kReadStep) * kReadStep;
-  const int64_t passes = passes_over(count * sizeof(float), threads);
-  const Buffer buffer = Buffer::normal({count * threads + kPrefetchFloats}, 1);
   std::vector<Call> candidates;
   for (const int streams : {1, 2, 4, 8}) {
     for (const int64_t ahead : {int64_t{0}, kPrefetchFloats}) {
-      candidates.push_back(on_threads(threads, [=](int thread) {
-        for (int64_t pass = 0; pass < passes; ++pass) {
-          keep(loops.read(buffer.data() + thread * count, count, streams, ahead));
-        }
-      }));
+      candidates.emplace_back([=] {
+        const auto* data = static_cast<const float*>(next());
+        on_threads(threads, [&](int thread) {
+          for (int64_t pass = 0; pass < passes; ++pass) {
+            keep(loops.read(data + thread * count, count, streams, ahead));
+          }
+        });
+      });
     }
   }
   const std::vector<double> seconds = best_seconds(candidates, 2e-3);
   return {candidates[std::ranges::min_element(seconds) - seconds.begin()],
           1.0 * sizeof(float) * count * threads * passes};
+}
+
+}  // namespace
+
+Limit fma_limit(Isa isa, int threads) {
+  const LimitLoops loops = loops_for(isa);
+  const int64_t steps = threads == 1 ? 500'000 : 5'000'000;
+  return {[=] { on_threads(threads, [&](int) { keep(loops.multiply_add(steps, 0.5F)); }); },
+          1.0 * loops.flops_per_step * steps * threads};
+}
+
+Limit read_limit(size_t bytes, int threads) {
+  const int64_t count = floats_per_thread(bytes, threads);
+  const Buffer buffer = Buffer::normal({count * threads + kPrefetchFloats}, 1);
+  return best_read([buffer] { return buffer.data(); }, count, threads,
+                   passes_over(count * sizeof(float), threads));
+}
+
+Limit read_limit(const std::function<const void*()>& next, size_t bytes, int threads) {
+  return best_read(next, floats_per_thread(bytes, threads), threads, 1);
 }
 
 Limit copy_limit(size_t bytes, int threads) {
@@ -77,7 +91,17 @@ Limit copy_limit(size_t bytes, int threads) {
                        count * sizeof(float)));
     }
   };
-  return {on_threads(threads, copy), 1.0 * sizeof(float) * count * threads * passes};
+  return {[=] { on_threads(threads, copy); }, 1.0 * sizeof(float) * count * threads * passes};
+}
+
+RateFigures time_rate(const Rate& rate, Isa isa, double seconds) {
+  const auto bytes = static_cast<size_t>(rate.amount);
+  const Limit limit = rate.limit                   ? *rate.limit
+                      : rate.bound == Bound::kFma  ? fma_limit(isa, rate.threads)
+                      : rate.bound == Bound::kRead ? read_limit(bytes, rate.threads)
+                                                   : copy_limit(bytes, rate.threads);
+  const std::vector<double> best = best_seconds({rate.run, limit.run}, seconds);
+  return {best[0], rate.amount / best[0], limit.amount / best[1]};
 }
 
 }  // namespace softlane::measure

@@ -41,7 +41,7 @@ void scalar_softmax(const float* x, float* y, int64_t rows, int64_t cols) {
 
 void scalar_attention(const AttentionWorkload& workload, const float* q, const float* k,
                       const float* v, float* out) {
-  const auto& [name, group, batch, q_heads, kv_heads, n, m, d, causal] = workload;
+  const auto& [name, group, batch, q_heads, kv_heads, n, m, d, causal, d_v, sinks] = workload;
   std::vector<float> weights(m);
   for (int64_t head = 0; head < batch * q_heads; ++head) {
     const int64_t kv_start = head / (q_heads / kv_heads) * m * d;

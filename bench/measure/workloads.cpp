@@ -19,7 +19,7 @@ Workload named(const std::vector<Workload>& workloads, const std::string& name) 
 double AttentionWorkload::flops() const {
   const double seeing = std::min(n, m);  // causal queries before the first key see nothing
   const double pairs = causal ? seeing * m - seeing * (seeing - 1) / 2 : 1.0 * n * m;
-  return 4.0 * batch * q_heads * d * pairs;
+  return 2.0 * batch * q_heads * (d + value_dim()) * pairs;
 }
 
 double AttentionWorkload::kv_bytes() const {
@@ -31,6 +31,13 @@ double SoftmaxWorkload::bytes() const { return 1.0 * sizeof(float) * rows * cols
 const std::vector<AttentionWorkload>& attention_workloads() {
   static const std::vector<AttentionWorkload> workloads = {
 #include "attention_workloads.inc"
+  };
+  return workloads;
+}
+
+const std::vector<AttentionWorkload>& model_workloads() {
+  static const std::vector<AttentionWorkload> workloads = {
+#include "model_workloads.inc"
   };
   return workloads;
 }

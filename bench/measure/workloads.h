@@ -10,7 +10,7 @@ namespace softlane::measure {
 // q is [batch, q_heads, n, d]; k and v are [batch, kv_heads, m, d].
 struct AttentionWorkload {
   std::string name;
-  std::string group;  // "encoder", "causal" or "decode"
+  std::string group;  // "encoder", "causal", "decode", "prefill" or "models"
   int64_t batch = 1;
   int64_t q_heads = 1;
   int64_t kv_heads = 1;
@@ -18,6 +18,10 @@ struct AttentionWorkload {
   int64_t m = 1;
   int64_t d = 1;
   bool causal = false;  // the queries are the last n of the m positions
+  int64_t d_v = 0;      // unless 0, v is a view of the first d_v elements of k, as in MLA
+  bool sinks = false;
+
+  [[nodiscard]] int64_t value_dim() const { return d_v > 0 ? d_v : d; }
 
   // Of the two matrix products, over the visible pairs only.
   [[nodiscard]] double flops() const;
@@ -36,6 +40,8 @@ struct SoftmaxWorkload {
 };
 
 const std::vector<AttentionWorkload>& attention_workloads();
+// Decode steps of real models. They are not among attention_workloads(): see subjects.h.
+const std::vector<AttentionWorkload>& model_workloads();
 const std::vector<SoftmaxWorkload>& softmax_workloads();
 
 // These throw std::invalid_argument for an unknown name.

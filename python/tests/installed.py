@@ -20,8 +20,8 @@ assert (package / "_core.pyi").is_file()
 assert softlane.__version__ == importlib.metadata.version("softlane")
 
 # Only what any Linux system has: no Highway, no hwloc and no libsoftlane.
-SYSTEM_LIBRARY = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z)\.so.*|ld-linux.*"
-for binary in command, softlane._core.__file__:
+SYSTEM_LIBRARY = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so.*|ld-linux.*"
+for binary in package / "softlane-native", softlane._core.__file__:
     headers = subprocess.check_output(["objdump", "-p", binary], text=True)
     needed = re.findall(r"NEEDED\s+(\S+)", headers)
     assert needed
@@ -34,4 +34,5 @@ subprocess.run(
     [command, "attend", "q.npy", "k.npy", "v.npy", "--causal", "--check", "-o", "out.npy"],
     check=True,
 )
+subprocess.run([command, "info"], check=True)
 assert np.load("out.npy").tobytes() == out.tobytes()

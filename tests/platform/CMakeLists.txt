@@ -9,16 +9,7 @@ function(add_operations_test name)
 endfunction()
 add_operations_test(every_call_test)
 
-add_executable(compatibility_test ../compatibility/program.c)
-set_target_properties(compatibility_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
-target_compile_options(compatibility_test PRIVATE -pedantic-errors)
-target_link_libraries(compatibility_test PRIVATE softlane::softlane m)
-add_test(NAME compatibility_test COMMAND compatibility_test)
-
-if(SOFTLANE_SANITIZE)
-  # Only the C++ driver links the C++ half of a sanitizer's runtime.
-  set_target_properties(compatibility_test PROPERTIES LINKER_LANGUAGE CXX)
-else()
+if(NOT SOFTLANE_SANITIZE)
   # Not with a sanitizer, which brings its own malloc, threads and symbols.
   add_operations_test(allocation_test)
   add_operations_test(soak 2)

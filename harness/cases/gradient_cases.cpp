@@ -1,0 +1,155 @@
+// The derivatives of softmax and attention, with the bounds of docs/softmax.md and gradients.md.
+#include <algorithm>
+#include <cmath>
+
+#include "harness/cases/attention_trial.h"
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+// The formulas hold for any y, so it is drawn, and is the same on the reference.
+void softmax_gradient(Trial& t, int64_t width, softlane_softmax_args forward, softlane_dtype type) {
+  const bool log = forward.log != 0;
+  const Shape shape{5, width};
+  const Array& y =
+      log ? t.uniform(shape, -9000, -1, type, 0x1p-10) : t.uniform(shape, 0, 4000, type, 0x1p-12);
+  const Array& grad_out = t.normal(shape, 1, type);
+  const Array& grad_x = t.output(shape, type);
+  forward.out = y;
+  forward = sized(forward);
+  t.call([&] {
+    softmax_backward({.forward = &forward, .grad_out = grad_out, .grad_x = grad_x}, t.context());
+  });
+
+  std::vector<double> sums(shape[0]);
+  for (int64_t i = 0; i < y.size(); ++i)
+    sums[i / width] += std::abs(grad_out[i]) * (log ? 1 : y[i]);
+  const double scale = forward.scale != 0 ? std::abs(forward.scale) : 1;
+  t.allow(grad_x, [&](int64_t i) {
+    const double own = std::abs(grad_out[i]);
+    const double sum = sums[i / width];
+    return kEpsilon * scale *
+           (log ? own + (14 - y[i] / 2) * std::exp(y[i]) * sum : 13 * y[i] * (own + sum));
+  });
+}
+
+Case softmax_gradients(const char* name, int32_t log) {
+  return {name, [=](Trial& t) {
+            softmax_gradient(t, 6, {.log = log}, SOFTLANE_F32);
+            softmax_gradient(t, 300, {.mask = t.flags({300}), .log = log, .scale = 0.3F},
+                             SOFTLANE_F32);
+            softmax_gradient(t, 37, {.log = log}, SOFTLANE_BF16);
+          }};
+}
+
+void jacobian(Trial& t) {
+  constexpr int64_t kWidth = 19;
+  const Array& y = t.uniform({2, kWidth}, 0, 1 << 20, SOFTLANE_F32, 0x1p-20);
+  const Array& out = t.output({2, kWidth, kWidth});
+  t.call([&] { softmax_jacobian({.y = y, .out = out}, t.context()); });
+  t.allow(out, [&](int64_t i) { return kEpsilon * std::abs(out[i]); });
+}
+
+struct GradientBounds {
+  std::vector<double> q, k, v;
+};
+
+// For the reference's forward call.
+GradientBounds gradient_bounds(const Trial& t, const AttentionShape& s, const AttentionArgs& args,
+                               const Array& grad_out) {
+  const std::vector<RowSize> rows = row_sizes(t, args);
+  const Array q = Array::copy_of(args.q);
+  const Array k = Array::copy_of(args.k);
+  const Array lse = Array::copy_of(args.lse);
+  const Array weights = Array::copy_of(args.weights);
+  const int64_t group_rows = s.heads / s.kv_heads * s.n;
+  const auto longest_sum = static_cast<double>(std::max(s.m, group_rows));
+  const double scale = std::abs(scale_of(args));
+
+  GradientBounds bounds{std::vector<double>(q.size()), std::vector<double>(k.size()),
+                        std::vector<double>(k.size() / s.dim * s.value_dim)};
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    const double score = rows[row].score;
+    const double capped = args.softcap > 0 ? 16 + 4 * score / args.softcap : 0;
+    const double relative =
+        kEpsilon * (160 + 20 * score + 2 * largest(lse, row, 1) + static_cast<double>(s.value_dim) +
+                    longest_sum / 48 + capped);
+    const auto grad = [&](int64_t x) { return std::abs(grad_out[row * s.value_dim + x]); };
+    double pull = 0;
+    for (int64_t x = 0; x < s.value_dim; ++x) pull += scale * grad(x) * rows[row].value;
+    for (int64_t j = 0; j < s.m; ++j) {
+      const int64_t key = row / group_rows * s.m + j;
+      const double error = relative * weights[row * s.m + j];
+      for (int64_t x = 0; error > 0 && x < s.dim; ++x) {
+        bounds.q[row * s.dim + x] += error * pull * std::abs(k[key * s.dim + x]);
+        bounds.k[key * s.dim + x] += error * pull * std::abs(q[row * s.dim + x]);
+      }
+      for (int64_t x = 0; x < s.value_dim; ++x) bounds.v[key * s.value_dim + x] += error * grad(x);
+    }
+  }
+  return bounds;
+}
+
+void attention_gradients(Trial& t, const AttentionShape& shape, const AttentionArgs& options) {
+  AttentionArgs forward = sized(with_operands(t, shape, options));
+  const softlane_dtype wide = t.is_reference() ? SOFTLANE_F64 : SOFTLANE_F32;
+  const Shape rows{shape.batch, shape.heads, shape.n};
+  const Array& grad_out = t.normal(with_last(shape_of(forward.q), shape.value_dim));
+  forward.out = t.keep(Array(grad_out.shape(), wide));
+  forward.lse = t.keep(Array(rows, wide));
+  if (t.is_reference()) forward.weights = t.keep(Array(with_last(grad_out.shape(), shape.m), wide));
+  attention(forward, t.context());
+  const GradientBounds bounds =
+      t.is_reference() ? gradient_bounds(t, shape, forward, grad_out) : GradientBounds{};
+  forward.weights = {};
+
+  const Array& grad_q = t.output(shape_of(forward.q), shape.q_type);
+  const Array& grad_k = t.output(shape_of(forward.k), shape.kv_type);
+  const Array& grad_v = t.output(shape_of(forward.v), shape.kv_type);
+  t.call([&] {
+    attention_backward({.forward = &forward,
+                        .grad_out = grad_out,
+                        .grad_q = grad_q,
+                        .grad_k = grad_k,
+                        .grad_v = grad_v},
+                       t.context());
+  });
+  t.allow(grad_q, [&](int64_t i) { return bounds.q[i]; });
+  t.allow(grad_k, [&](int64_t i) { return bounds.k[i]; });
+  t.allow(grad_v, [&](int64_t i) { return bounds.v[i]; });
+}
+
+void causal_gradients(Trial& t) {
+  attention_gradients(t, {.n = 35, .dim = 9}, {.causal = SOFTLANE_CAUSAL});
+}
+
+void masked_gradients(Trial& t) {
+  attention_gradients(
+      t,
+      {.batch = 2, .heads = 1, .n = 9, .m = 20, .q_type = SOFTLANE_BF16, .kv_type = SOFTLANE_F16},
+      {.mask = t.flags({9, 20}),
+       .key_lengths = t.given({2}, {20, 11}, SOFTLANE_I32),
+       .window_left = 7});
+}
+
+void score_option_gradients(Trial& t) {
+  attention_gradients(t, {.n = 9, .m = 20},
+                      {.mask = t.normal({20}),
+                       .alibi = t.given({2}, {0.5, 0.125}),
+                       .sinks = t.given({2}, {1, -1}),
+                       .softcap = 4});
+}
+
+}  // namespace
+
+Corpus gradient_cases() {
+  return {{"softmax backward", {softmax_gradients("plain", 0), softmax_gradients("log", 1)}},
+          {"softmax jacobian", {{"two rows", jacobian}}},
+          {"attention backward",
+           {{"causal", causal_gradients},
+            {"masks and small types", masked_gradients},
+            {"score options", score_option_gradients}}}};
+}
+
+}  // namespace softlane::harness

@@ -1,0 +1,108 @@
+// Attention over keys that are paged, packed, or in the library's own cache.
+#include <array>
+
+#include "harness/cases/attention_trial.h"
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+// The same memory as pages of one KV head: [batch, 1, m, dim] becomes [pages, 1, size, dim], in
+// reverse order.
+Tensor as_reversed_pages(const Tensor& tokens, int64_t pages, int64_t size) {
+  const int64_t dim = from_end(tokens, 0);
+  Tensor paged = slice(view(tokens.data, tokens.dtype, {pages, 1, size, dim}), 3, pages - 1, pages);
+  paged.shape[0] = pages;
+  paged.strides[0] = -paged.strides[0];
+  return paged;
+}
+
+void paged(Trial& t, int64_t n, softlane_dtype type) {
+  constexpr int64_t kPageSize = 16;
+  constexpr int64_t kPages = 10;
+  AttentionArgs dense =
+      with_operands(t, {.batch = 2, .n = n, .m = kPages / 2 * kPageSize, .kv_type = type});
+  dense.causal = SOFTLANE_CAUSAL;
+  dense.key_lengths = t.given({2}, {75, 30}, SOFTLANE_I64);
+  const auto page = [](int64_t i) { return static_cast<double>(kPages - 1 - i); };
+  const Tensor table = t.generated({2, kPages / 2}, page, SOFTLANE_I32);
+  attend(t, dense, {}, [&](AttentionArgs args) {
+    args.page_table = table;
+    args.k = as_reversed_pages(args.k, kPages, kPageSize);
+    args.v = as_reversed_pages(args.v, kPages, kPageSize);
+    attention(args, t.context());
+  });
+}
+
+// A prefill chunk and a decode step in one call.
+void packed(Trial& t) {
+  constexpr int64_t kWidth = 9;
+  static constexpr std::array<int64_t, 3> kQueryStarts{0, 20, 21};
+  static constexpr std::array<int64_t, 3> kKeyStarts{0, 33, 100};
+  const AttentionArgs all{.q = t.normal({1, kQueryStarts.back(), kWidth}),
+                          .k = t.normal({1, kKeyStarts.back(), kWidth}),
+                          .v = t.normal({1, kKeyStarts.back(), kWidth}),
+                          .causal = SOFTLANE_CAUSAL};
+  std::vector<RowSize> rows;
+  for (const size_t b : {0, 1}) {
+    AttentionArgs one = all;
+    one.q = slice(all.q, 1, kQueryStarts[b], kQueryStarts[b + 1]);
+    one.k = slice(all.k, 1, kKeyStarts[b], kKeyStarts[b + 1]);
+    one.v = slice(all.v, 1, kKeyStarts[b], kKeyStarts[b + 1]);
+    for (const RowSize& row : row_sizes(t, one)) rows.push_back(row);
+  }
+
+  const Array& out = t.output(shape_of(all.q));
+  AttentionArgs args = all;
+  args.out = out;
+  args.query_starts = view(kQueryStarts.data(), {3});
+  args.key_starts = view(kKeyStarts.data(), {3});
+  attention(args, t.context());
+  t.allow(out,
+          [&](int64_t i) { return rows[i / kWidth].relative_error() * rows[i / kWidth].value; });
+}
+
+// Tokens that a cache of `type` stores exactly, so that the bound holds for them as they are.
+Tensor storable(Trial& t, const Shape& shape, softlane_dtype type) {
+  if (type != SOFTLANE_I8) return t.keep(t.normal(shape, 1, type).copy(SOFTLANE_F32));
+  constexpr double kUnit = 0x1p-6;
+  Array& tokens = t.uniform(shape, -127, 127, SOFTLANE_F32, kUnit);
+  for (int64_t i = 0; i < tokens.size(); i += shape.back()) tokens.set(i, 127 * kUnit);
+  return tokens;
+}
+
+void cached(Trial& t, softlane_dtype type) {
+  constexpr int64_t kKeys = 70;
+  constexpr int64_t kShared = 40;
+  const Tensor k = storable(t, {2, kKeys, 12}, type);
+  const Tensor v = storable(t, {2, kKeys, 7}, type);
+  KVCache first({.kv_heads = 2, .head_dim = 12, .value_dim = 7, .dtype = type});
+  first.append(slice(k, 1, 0, kShared + 5), slice(v, 1, 0, kShared + 5), t.context());
+  KVCache cache = first.fork();
+  cache.truncate(kShared);
+  cache.append(slice(k, 1, kShared, kKeys), slice(v, 1, kShared, kKeys), t.context());
+
+  for (const int64_t n : {1, 9}) {
+    const AttentionArgs dense{.q = t.normal({4, n, 12}), .k = k, .v = v, .causal = SOFTLANE_CAUSAL};
+    attend(t, dense, {}, [&](AttentionArgs args) {
+      args.k = args.v = {};
+      cache.attend(args, t.context());
+    });
+  }
+}
+
+}  // namespace
+
+Corpus key_storage_cases() {
+  Kernel cache{"kv cache", {}};
+  for (const softlane_dtype type : {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16, SOFTLANE_I8}) {
+    cache.cases.push_back({softlane_dtype_name(type), [=](Trial& t) { cached(t, type); }});
+  }
+  return {{"attention, paged packed",
+           {{"paged decode", [](Trial& t) { paged(t, 1, SOFTLANE_F16); }},
+            {"paged prefill", [](Trial& t) { paged(t, 13, SOFTLANE_F32); }},
+            {"packed", packed}}},
+          cache};
+}
+
+}  // namespace softlane::harness

@@ -1,0 +1,79 @@
+// Linear attention and its state, with the bound of docs/linear-attention.md.
+#include <algorithm>
+
+#include "harness/cases/attention_trial.h"
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+using Args = softlane_linear_attention_args;
+
+// With `first` tokens in one call and the rest in another, through a state, if it is not 0.
+void run(Trial& t, const AttentionShape& shape, Args args, int64_t first = 0) {
+  const AttentionArgs operands = with_operands(t, shape);
+  const Array& out = t.output(with_last(shape_of(operands.q), shape.value_dim), shape.q_type);
+  const auto call = [&](int64_t begin, int64_t end) {
+    const auto part = [&](const Tensor& all) {
+      return first == 0 ? all : slice(all, 1, begin, end);
+    };
+    args.q = part(operands.q);
+    args.k = part(operands.k);
+    args.v = part(operands.v);
+    args.out = part(out);
+    linear_attention(args, t.context());
+  };
+  if (first == 0) {
+    t.call([&] { call(0, shape.n); });
+  } else {
+    const LinearState state(
+        {.kv_heads = shape.kv_heads, .head_dim = shape.dim, .value_dim = shape.value_dim});
+    args.state = state.get();
+    call(0, first);
+    const LinearState fork = state.fork();
+    args.state = fork.get();
+    call(first, shape.n);
+  }
+
+  const auto size = [](const Tensor& tensor) { return largest(Array::copy_of(tensor)); };
+  const double steps = static_cast<double>(48 + shape.dim) + static_cast<double>(shape.m) / 5;
+  const double bound =
+      kEpsilon * (steps + std::max(size(operands.q), size(operands.k))) * size(operands.v);
+  t.allow(out, [=](int64_t) { return bound; });
+}
+
+// Small whole numbers, so that every sum is exact.
+void own_features(Trial& t) {
+  const Shape shape{37, 5};
+  const Array& out = t.output(shape);
+  linear_attention({.q = t.uniform(shape, -4, 4, SOFTLANE_F32),
+                    .k = t.uniform(shape, -4, 4, SOFTLANE_F32),
+                    .v = t.uniform(shape, -4, 4, SOFTLANE_F32),
+                    .out = out,
+                    .causal = 1,
+                    .feature_map = SOFTLANE_FEATURE_MAP_IDENTITY,
+                    .unnormalized = 1},
+                   t.context());
+  t.allow(out, [](int64_t) { return 0.0; });
+}
+
+void decaying_state(Trial& t) {
+  run(t, {.kv_heads = 2, .n = 40, .m = 40}, {.causal = 1, .decay = t.given({2}, {0.96875, 0.5})},
+      39);
+}
+
+}  // namespace
+
+Corpus linear_attention_cases() {
+  return {{"linear attention",
+           {{"full", [](Trial& t) { run(t, {.value_dim = 21}, {}); }},
+            {"causal", [](Trial& t) { run(t, {.n = 60}, {.causal = 1}); }},
+            {"bf16",
+             [](Trial& t) {
+               run(t, {.m = 19, .q_type = SOFTLANE_BF16, .kv_type = SOFTLANE_BF16}, {});
+             }},
+            {"a decaying state", decaying_state},
+            {"own features", own_features}}}};
+}
+
+}  // namespace softlane::harness

@@ -1,0 +1,72 @@
+// RoPE and the sinusoidal table, with the bounds of docs/position.md.
+#include <cmath>
+
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+constexpr int64_t kTokens = 5;
+
+double angle_error(int64_t position, int64_t dim) {
+  return static_cast<double>(position * dim) * 0x1p-51;
+}
+
+void rotate(Trial& t, int64_t dim, softlane_rope_args args, softlane_dtype type = SOFTLANE_F32) {
+  const Array& x = t.normal({2, 2, kTokens, dim}, 1, type);
+  const Array& out = t.output(x.shape(), type);
+  args.x = x;
+  args.out = out;
+  t.call([&] { rope(args, t.context()); });
+
+  const int64_t turned = args.rotary_dim != 0 ? args.rotary_dim : dim;
+  const auto farthest =
+      static_cast<int64_t>(largest(Array::copy_of(args.positions))) + args.offset + kTokens;
+  const bool has_tables = args.cos.dtype != SOFTLANE_NONE;
+  t.allow(out, [&](int64_t i) {
+    const int64_t column = i % dim;
+    if (column >= turned) return 0.0;
+    const int64_t partner = args.interleaved != 0 ? column ^ 1 : (column + turned / 2) % turned;
+    const double relative = has_tables ? kEpsilon : 2.5 * kEpsilon + angle_error(farthest, turned);
+    return relative * (std::abs(x[i]) + std::abs(x[i - column + partner]));
+  });
+}
+
+Case rotations(const char* name, int32_t interleaved) {
+  return {name, [=](Trial& t) {
+            rotate(t, 64, {.offset = 1'000'000, .interleaved = interleaved});
+            rotate(t, 37,
+                   {.positions = t.uniform({2, kTokens}, 0, 100'000, SOFTLANE_I32),
+                    .rotary_dim = 22,
+                    .base = 500'000,
+                    .interleaved = interleaved});
+            rotate(t, 20,
+                   {.offset = 2,
+                    .cos = t.uniform({8, 10}, -999, 999, SOFTLANE_F32, 0x1p-10),
+                    .sin = t.uniform({8, 10}, -999, 999, SOFTLANE_F32, 0x1p-10),
+                    .interleaved = interleaved});
+            rotate(t, 18, {.interleaved = interleaved}, SOFTLANE_F16);
+          }};
+}
+
+void table(Trial& t, softlane_sinusoidal_positions_args args, int64_t dim, softlane_dtype type) {
+  const Array& out = t.output({kTokens, dim}, type);
+  args.out = out;
+  t.call([&] { sinusoidal_positions(args, t.context()); });
+  t.allow(out, [&](int64_t) { return 1.5 * kEpsilon + angle_error(args.offset + kTokens, dim); });
+}
+
+void tables(Trial& t) {
+  table(t, {}, 64, SOFTLANE_F32);
+  table(t, {.offset = 1'000'000, .base = 100}, 21, SOFTLANE_F32);
+  table(t, {.offset = 3}, 10, SOFTLANE_BF16);
+}
+
+}  // namespace
+
+Corpus position_cases() {
+  return {{"rope", {rotations("half-split", 0), rotations("interleaved", 1)}},
+          {"sinusoidal positions", {{"tables", tables}}}};
+}
+
+}  // namespace softlane::harness

@@ -1,0 +1,121 @@
+// Softmax and log-softmax, with the bounds of docs/softmax.md.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+using Args = softlane_softmax_args;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLargestFloat = std::numeric_limits<float>::max();
+
+void run(Trial& t, Args args, softlane_dtype type = SOFTLANE_F32) {
+  const Array& y = t.output(shape_of(args.x), type);
+  args.out = y;
+  t.call([&] { softmax(args, t.context()); });
+  if (!t.is_reference()) return;
+  if (args.log != 0) {
+    t.allow(y, [&](int64_t i) { return kEpsilon * (8 + 2 * std::abs(y[i])); });
+    return;
+  }
+
+  const int axis = args.has_axis != 0 ? args.axis : args.x.rank - 1;
+  const int64_t width = y.shape()[axis];
+  const int64_t stride = args.out.strides[axis];
+  const auto row_of = [&](int64_t i) { return i / (width * stride) * stride + i % stride; };
+  std::vector<double> peaks(y.size() / width);
+  for (int64_t i = 0; i < y.size(); ++i) peaks[row_of(i)] = std::max(peaks[row_of(i)], y[i]);
+  t.allow(y, [&](int64_t i) {
+    const double below_maximum = y[i] > 0 ? std::log(peaks[row_of(i)]) - std::log(y[i]) : 0;
+    return kEpsilon * (8 + 2 * below_maximum) * y[i] + 0x1p-125;
+  });
+}
+
+// Softmax, and then log-softmax.
+void run_both(Trial& t, Args args, softlane_dtype type = SOFTLANE_F32) {
+  run(t, args, type);
+  args.log = 1;
+  run(t, args, type);
+}
+
+Kernel shapes(const char* name, int32_t log) {
+  const auto widths = [=](Trial& t) {
+    for (const int64_t width : {1, 2, 6, 8, 16, 17, 64, 330})
+      run(t, {.x = t.normal({19, width}, 4), .log = log});
+    for (const int64_t width : {100, 257, 4200}) run(t, {.x = t.normal({1, width}, 4), .log = log});
+  };
+  const auto axes = [=](Trial& t) {
+    for (const int32_t axis : {0, 1}) {
+      run(t, {.x = t.normal({3, 18, 19}), .log = log, .axis = axis, .has_axis = 1});
+    }
+  };
+  const auto scales = [=](Trial& t) {
+    for (const float scale : {0.3F, -2.0F, 0.0F}) {
+      run(t, {.x = t.normal({3, 40}), .log = log, .scale = scale, .has_scale = 1});
+    }
+  };
+  const auto types = [=](Trial& t) {
+    for (const softlane_dtype type : {SOFTLANE_F16, SOFTLANE_BF16}) {
+      run(t, {.x = t.normal({3, 75}, 2, type), .log = log}, type);
+    }
+  };
+  return {name, {{"widths", widths}, {"axes", axes}, {"scales", scales}, {"f16 and bf16", types}}};
+}
+
+void boolean_masks(Trial& t) {
+  for (const int64_t width : {7, 90}) {
+    Array& x = t.normal({5, width}, 2);
+    Array& mask = t.flags({5, width});
+    run_both(t, {.x = x, .mask = t.flags({width}), .mask_true_hides = 1});
+    for (int64_t i = 0; i <= width; ++i) mask.set(i, 0);  // one row, and one element more
+    x.set(width, std::numeric_limits<double>::quiet_NaN());
+    run_both(t, {.x = x, .mask = mask});
+  }
+}
+
+void additive_masks(Trial& t) {
+  for (const int64_t width : {7, 90}) {
+    Array& mask = t.normal({3, width});
+    mask.set(1, -kInfinity);
+    mask.set(width + 2, -kLargestFloat);
+    mask.set(2 * width + 3, -1e9);
+    run_both(t, {.x = t.normal({2, 3, width}), .mask = mask, .scale = 0.125F});
+  }
+}
+
+Case row(const char* name, const std::vector<double>& x) {
+  return {name, [=](Trial& t) { run_both(t, {.x = t.given({std::ssize(x)}, x)}); }};
+}
+
+void shifted_rows(Trial& t) {
+  for (const double shift : {-1e6, -200.0, 100.0, 1e6}) {
+    Array& x = t.normal({2, 70}, 8);
+    for (int64_t i = 0; i < x.size(); ++i) x.set(i, x[i] + shift);
+    run_both(t, {.x = x});
+  }
+}
+
+// A plain exp overflows or vanishes on each of these.
+Kernel max_subtraction() {
+  return {"softmax, max subtraction",
+          {row("near 10000", {10000, 10001, 10002, 10003}),
+           row("near -10000", {-10000, -10000}),
+           row("the widest range", {kLargestFloat, 0, -kLargestFloat, kLargestFloat}),
+           row("far apart", {-1000, 90, 0, 89, -kInfinity, 1}),
+           {"shifted rows", shifted_rows}}};
+}
+
+}  // namespace
+
+Corpus softmax_cases() {
+  return {shapes("softmax", 0),
+          shapes("log-softmax", 1),
+          {"softmax, masks", {{"boolean", boolean_masks}, {"additive", additive_masks}}},
+          max_subtraction()};
+}
+
+}  // namespace softlane::harness

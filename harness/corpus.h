@@ -1,0 +1,38 @@
+// The cases that cover every kernel and option. A case is one function that draws inputs, makes a
+// call and bounds its error. From it the harness checks each ISA against the reference (verdict.h),
+// times each, and hashes the bits (digest.h). Cases are small, as they also run under emulators.
+// Changing one changes the committed digests.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/trial.h"
+
+namespace softlane::harness {
+
+struct Case {
+  std::string name;
+  std::function<void(Trial&)> run;
+};
+
+// One row of selftest's table, and one digest.
+struct Kernel {
+  std::string name;
+  std::vector<Case> cases;
+};
+
+using Corpus = std::vector<Kernel>;
+
+Corpus corpus();
+
+// Its parts.
+Corpus softmax_cases();
+Corpus attention_cases();
+Corpus key_storage_cases();
+Corpus gradient_cases();
+Corpus position_cases();
+Corpus layer_cases();
+Corpus linear_attention_cases();
+
+}  // namespace softlane::harness

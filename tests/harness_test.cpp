@@ -1,0 +1,57 @@
+// The harness can fail, passes here, and gives the committed digests on every ISA with FMA.
+#include <cmath>
+#include <fstream>
+
+#include "harness/digest.h"
+#include "harness/failure.h"
+#include "harness/verdict.h"
+#include "support/isa_test.h"
+
+namespace softlane::harness {
+namespace {
+
+// A kernel whose one result is 1 on the reference, and `value` on an ISA.
+Kernel giving(double value) {
+  const auto run = [=](Trial& t) {
+    Array& out = t.output({1});
+    out.set(0, t.is_reference() ? 1 : value);
+    t.allow(out, [](int64_t) { return 2 * kEpsilon; });
+  };
+  return {"kernel", {{"case", run}}};
+}
+
+TEST(Harness, FailsPastTheBound) {
+  const auto passes = [](double value) { return judge(giving(value), {Context{}}, 1)[0].passed(); };
+  EXPECT_TRUE(passes(1 + 2 * kEpsilon));
+  EXPECT_FALSE(passes(1 + 3 * kEpsilon));
+  EXPECT_FALSE(passes(HUGE_VAL));
+  EXPECT_FALSE(passes(NAN));
+}
+
+TEST(Harness, ADigestSeesEveryBitButANans) {
+  const auto digest = [](double value) { return digests({giving(value)}, {}).back().value; };
+  EXPECT_NE(digest(1), digest(1 + kEpsilon));
+  EXPECT_NE(digest(0.0), digest(-0.0));
+  EXPECT_EQ(digest(NAN), digest(-std::nan("0x7000000000000")));
+}
+
+SOFTLANE_ISA_SUITE(Cases);
+
+TEST_P(Cases, StayWithinTheirBounds) {
+  for (const Kernel& kernel : corpus()) {
+    const Verdict verdict = judge(kernel, {context()}, 7)[0];
+    EXPECT_TRUE(verdict.passed()) << kernel.name << ", " << verdict.place;
+  }
+}
+
+TEST_P(Cases, GiveTheCommittedDigestsOnAnyThreads) {
+  const std::string found = to_text(digests(corpus(), context()));
+  EXPECT_EQ(to_text(digests(corpus(), context(3))), found);
+  if (has_fma(GetParam())) {
+    EXPECT_EQ(found, join(std::ifstream(SOFTLANE_DIGESTS).rdbuf()))
+        << "If the bits are meant to change, build the target update_digests.";
+  }
+}
+
+}  // namespace
+}  // namespace softlane::harness
