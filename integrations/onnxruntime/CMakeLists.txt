@@ -3,7 +3,7 @@ find_path(SOFTLANE_ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 
 add_library(softlane_onnxruntime MODULE
-  attention.cpp fused_attention.cpp library.cpp node.cpp row_operators.cpp)
+  attention.cpp fused_attention.cpp library.cpp node.cpp row_operators.cpp steps.cpp)
 target_include_directories(softlane_onnxruntime SYSTEM PRIVATE ${SOFTLANE_ONNXRUNTIME_INCLUDE_DIR})
 target_compile_definitions(softlane_onnxruntime PRIVATE ORT_API_MANUAL_INIT)
 target_link_libraries(softlane_onnxruntime PRIVATE softlane::static)

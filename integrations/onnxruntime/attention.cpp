@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "node.h"
+#include "steps.h"
 
 namespace softlane::ort {
 namespace {
@@ -51,16 +52,37 @@ Tensor with_past(const Run& run, const char* past_name, const Tensor& past, cons
   return all;
 }
 
-// A mask that is shorter than the keys hides the rest of them.
-void drop_keys_past_mask(softlane_attention_args& args) {
+void clear_weights(const Tensor& weights) {
+  if (!present(weights)) return;
+  std::fill(element(weights, 0), element(weights, weights.shape[0] * weights.strides[0]), 0);
+}
+
+// From opset 24 on, a mask that is shorter than the keys hides the rest of them. In opset 23 it
+// only broadcasts. So one of width 1 has a meaning in each, and they differ.
+void read_short_mask(int64_t opset, softlane_attention_args& args) {
   if (args.mask.rank == 0) return;
-  const int64_t width = args.mask.shape[args.mask.rank - 1];
+  const int64_t width = extent(args.mask, -1);
   if (width >= args.k.shape[2] || args.v.shape[2] != args.k.shape[2]) return;
+  if (opset == 0 && width == 1) {
+    refuse("opset", "is needed to read a mask of width 1; rewrite the original model again");
+  }
+  if (opset == 23) return;
   args.k.shape[2] = args.v.shape[2] = width;
-  if (!present(args.weights)) return;
-  const int64_t count = args.weights.shape[0] * args.weights.strides[0];
-  std::fill(element(args.weights, 0), element(args.weights, count), 0);
-  args.weights.shape[3] = width;
+  clear_weights(args.weights);
+  if (present(args.weights)) args.weights.shape[3] = width;
+}
+
+void attend_large_heads(softlane_attention_args args, const Context& context) {
+  const int64_t batch = args.q.shape[0];
+  const int64_t heads = args.q.shape[1];
+  const int64_t kv_heads = args.k.shape[1];
+  const int64_t keys = args.k.shape[2];
+  if (kv_heads == 0 || heads % kv_heads != 0) refuse("K", "its heads do not divide Q's");
+  args.k = broadcast("K", args.k, {batch, kv_heads}, keys, args.q.shape[3]);
+  args.v = broadcast("V", args.v, {batch, kv_heads}, keys, args.v.shape[3]);
+  args.mask = broadcast("attn_mask", args.mask, {batch, heads}, args.q.shape[2], keys);
+  clear_weights(args.weights);
+  attend_in_steps(args, {}, context);
 }
 
 struct Attention {
@@ -68,6 +90,7 @@ struct Attention {
   int64_t q_heads;
   int64_t kv_heads;
   int64_t scores_mode;
+  int64_t opset;  // 0 if the node does not say
 
   void operator()(const Run& run) const {
     softlane_attention_args args = options;
@@ -99,7 +122,7 @@ struct Attention {
     if (present(args.weights) && scores_mode != kScoresAfterSoftmax) {
       refuse("qk_matmul_output_mode", "must be 3: a fused kernel never holds the raw scores");
     }
-    drop_keys_past_mask(args);
+    read_short_mask(opset, args);
 
     Shape offsets(batch, present(past_k) ? past_k.shape[2] : 0);
     Shape lengths(batch);
@@ -116,6 +139,7 @@ struct Attention {
     if (args.causal != SOFTLANE_NOT_CAUSAL || args.has_window_left || args.has_window_right) {
       args.query_offsets = view(offsets.data(), {batch});
     }
+    if (!fits_fused_kernel(args)) return attend_large_heads(args, run.context());
     attention(args, run.context());
   }
 };
@@ -140,7 +164,7 @@ Kernel attention_kernel(const Attributes& attributes) {
   read_window(attributes, "right_window_size", options.window_right, options.has_window_right);
   return Attention{options, attributes.integer("q_num_heads", 0),
                    attributes.integer("kv_num_heads", 0),
-                   attributes.integer("qk_matmul_output_mode", 0)};
+                   attributes.integer("qk_matmul_output_mode", 0), attributes.integer("opset", 0)};
 }
 
 }  // namespace softlane::ort

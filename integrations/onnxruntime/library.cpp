@@ -71,7 +71,7 @@ class Operator : public Ort::CustomOpBase<Operator, Node, /*WithStatus=*/true> {
 
 std::vector<Signature> signatures(Type t) {
   return {{"Attention", attention_kernel, {t, t, t, kAnyType, t, t, kI64}, 3, 4},
-          {"FusedAttention", fused_attention_kernel, {t, t, t, t, kF32}, 3},
+          {"FusedAttention", fused_attention_kernel, {t, t, t, t, kF32, t}, 3},
           {"Softmax", softmax_kernel, {t}, 1},
           {"LogSoftmax", log_softmax_kernel, {t}, 1},
           {"RotaryEmbedding", rotary_embedding_kernel, {t, t, t, kI64}, 3}};

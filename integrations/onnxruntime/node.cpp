@@ -34,6 +34,29 @@ void refuse(const std::string& argument, const std::string& reason) {
   throw Error(SOFTLANE_INVALID_ARGUMENT, argument + ": " + reason);
 }
 
+Tensor broadcast(const char* name, const Tensor& tensor, Shape leading, int64_t rows,
+                 int64_t cols) {
+  if (!present(tensor)) return tensor;
+  Shape shape = std::move(leading);
+  shape.insert(shape.end(), {rows, cols});
+  const int rank = static_cast<int>(shape.size());
+  if (tensor.rank > rank) refuse(name, "has too many axes");
+  Shape strides(rank);
+  for (int axis = -rank; axis < 0; ++axis) {
+    if (extent(tensor, axis) == 1) continue;
+    if (extent(tensor, axis) != shape[rank + axis]) refuse(name, "does not broadcast");
+    strides[rank + axis] = tensor.strides[tensor.rank + axis];
+  }
+  return view(tensor.data, tensor.dtype, shape, strides);
+}
+
+Tensor at_first_axis(const Tensor& tensor, int64_t index) {
+  if (!present(tensor)) return tensor;
+  const auto rest = static_cast<size_t>(tensor.rank - 1);
+  return view(element(tensor, index * tensor.strides[0]), tensor.dtype,
+              Sizes(tensor.shape + 1, rest), Sizes(tensor.strides + 1, rest));
+}
+
 Tensor by_head(const std::string& name, const Tensor& tensor, int64_t heads) {
   if (tensor.rank == 4) return tensor;
   if (tensor.rank != 3) refuse(name, "must have 3 or 4 axes");

@@ -26,6 +26,15 @@ inline char* element(const Tensor& tensor, int64_t offset) {
          offset * static_cast<int64_t>(softlane_dtype_size(tensor.dtype));
 }
 
+// The size of an axis counted from the end, where -1 is the last. A missing axis has size 1.
+inline int64_t extent(const Tensor& tensor, int axis) {
+  return tensor.rank + axis < 0 ? 1 : tensor.shape[tensor.rank + axis];
+}
+
+// These two leave an absent tensor absent.
+Tensor broadcast(const char* name, const Tensor& tensor, Shape leading, int64_t rows, int64_t cols);
+Tensor at_first_axis(const Tensor& tensor, int64_t index);
+
 // [batch, heads, tokens, dim] as it is, or as a view of [batch, tokens, heads * dim].
 Tensor by_head(const std::string& name, const Tensor& tensor, int64_t heads);
 

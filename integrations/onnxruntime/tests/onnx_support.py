@@ -1,10 +1,21 @@
 """Builds and runs small models."""
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
 
 import softlane.onnx
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def constant(name, value):
+    return f"{name} = Constant<value = float {{{value}}}>()"
 
 
 def run(model, feeds, threads=1):

@@ -5,25 +5,16 @@ import os
 import minilm
 import numpy as np
 import pytest
-from onnx_support import model_of, op_types, run
+from onnx_support import constant, model_of, normal, op_types, run
 
 import softlane.onnx
 
-RANDOM = np.random.default_rng(0)
 TAIL = "p = Softmax<axis=-1>(s) y = MatMul(p, v)"
-
-
-def normal(*shape):
-    return RANDOM.standard_normal(shape, np.float32)
 
 
 def operands(*leading, **more):
     q, kt, v = normal(*leading, 5, 8), normal(*leading, 8, 7), normal(*leading, 7, 6)
     return {"q": q, "kt": kt, "v": v, **more}
-
-
-def constant(name, value):
-    return f"{name} = Constant<value = float {{{value}}}>()"
 
 
 VISIBLE = np.tri(5, 7, -1, dtype=bool)  # the first row sees nothing

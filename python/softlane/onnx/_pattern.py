@@ -9,8 +9,11 @@ from onnx import NodeProto, TensorProto, helper
 from softlane.onnx._graph import DOMAIN, Graph, Unsupported, attribute, is_standard
 from softlane.onnx._operators import MAX_RANK, check_head_size
 
-# Adding a score to a number this low gives that number, so a Where that fills it in is a bias.
-ABSORBING = -1e30
+# A score this low has no weight beside any ordinary one, so a Where that fills it in hides a key.
+HIGHEST_FILL = -1e30
+
+# Add and Where nodes, each with the index of the input that is the scores.
+Masks = list[tuple[NodeProto, int]]
 
 
 @dataclass
@@ -19,7 +22,7 @@ class Scores:
 
     product: NodeProto
     factors: list[tuple[str, str]] = field(default_factory=list)  # "Mul" or "Div", and by what
-    masks: list[tuple[NodeProto, int]] = field(default_factory=list)  # and which input is scores
+    masks: Masks = field(default_factory=list)
 
 
 def _scaling(graph: Graph, node: NodeProto | None) -> tuple[str, tuple[str, str]] | None:
@@ -73,7 +76,7 @@ def _trace_scores(graph: Graph, value: str) -> Scores:
     if is_standard(node, "Add"):
         sides = [0, 1]
     elif is_standard(node, "Where"):
-        sides = [s for s in (1, 2) if _fills_with(graph, node.input[3 - s], -np.inf, ABSORBING)]
+        sides = [s for s in (1, 2) if _fills_with(graph, node.input[3 - s], -np.inf, HIGHEST_FILL)]
     reasons = []
     for side in sides:
         try:
@@ -87,8 +90,8 @@ def _trace_scores(graph: Graph, value: str) -> Scores:
 
 
 def _after_nan_guard(graph: Graph, weights: str) -> str | None:
-    """PyTorch exports Where(IsNaN(w), 0, w) for rows that see nothing; softlane gives zeros too."""
-    users = {node.op_type: node for node in graph.consumers(weights)}
+    """PyTorch exports Where(IsNaN(w), 0, w) for rows that see nothing. Return its output."""
+    users = {n.op_type: n for n in graph.consumers(weights) if is_standard(n, "IsNaN", "Where")}
     test, choice = users.get("IsNaN"), users.get("Where")
     if graph.uses(weights) != 2 or test is None or choice is None:
         return None
@@ -98,15 +101,16 @@ def _after_nan_guard(graph: Graph, weights: str) -> str | None:
     return None
 
 
-def _trace_weights(graph: Graph, weights: str) -> NodeProto:
-    """Return the MatMul with the values."""
-    weights = _after_nan_guard(graph, weights) or weights
+def _trace_weights(graph: Graph, weights: str) -> tuple[NodeProto, bool]:
+    """Return the MatMul with the values, and whether NaN weights are made 0 on the way."""
+    if guarded := _after_nan_guard(graph, weights):
+        return _trace_weights(graph, guarded)[0], True
     node = graph.only_consumer(weights)
     if node is not None and _is_no_op(graph, node):
         return _trace_weights(graph, node.output[0])
     if node is None or not is_standard(node, "MatMul") or node.input[0] != weights:
         raise Unsupported("its result does not go to one MatMul alone")
-    return node
+    return node, False
 
 
 def _order(node: NodeProto | None) -> list[int] | None:
@@ -117,7 +121,7 @@ def _order(node: NodeProto | None) -> list[int] | None:
 class Operand:
     value: str
     order: list[int] | None
-    rank: int | None
+    rank: int
 
 
 def _trace_operand(graph: Graph, value: str, factors: list[tuple[str, str]] | None) -> Operand:
@@ -133,13 +137,13 @@ def _trace_operand(graph: Graph, value: str, factors: list[tuple[str, str]] | No
         else:
             break
     rank = len(order) if order else None if shape is None else len(shape)
-    if rank is not None and not 2 <= rank <= MAX_RANK:
-        raise Unsupported(f"an operand has fewer than 2 axes or more than {MAX_RANK}")
+    if rank is None or not 2 <= rank <= MAX_RANK:
+        raise Unsupported(f"an operand is not known to have from 2 to {MAX_RANK} axes")
     return Operand(value, order, rank)
 
 
 class _Nodes:
-    """Small nodes that prepare the scale and the bias. The runtime folds the constant ones."""
+    """Small nodes that prepare the scale and the masks. The runtime folds the constant ones."""
 
     def __init__(self, graph: Graph, stem: str) -> None:
         self._graph, self._stem = graph, stem
@@ -159,45 +163,74 @@ class _Nodes:
             scale = self.add(op_type, scale, self.add("Cast", factor, to=TensorProto.FLOAT))
         return scale
 
-    def bias(self, masks: list[tuple[NodeProto, int]], element_type: int) -> str:
-        """What the masking steps make of scores that are all 0."""
+    def bias(self, masks: Masks, element_type: int) -> str:
+        """What the masking steps add to a score, with -inf where they replace it."""
         bias = ""
         for node, side in masks:
             inputs = list(node.input)
             if node.op_type == "Add" and not bias:
                 bias = inputs[1 - side]
-            else:
-                inputs[side] = bias or self.number(0, element_type)
-                bias = self.add(node.op_type, *inputs)
+                continue
+            inputs[side] = bias or self.number(0, element_type)
+            if node.op_type == "Where":
+                inputs[3 - side] = self.number(-np.inf, element_type)
+            bias = self.add(node.op_type, *inputs)
         return bias
+
+    def fill(self, masks: Masks, element_type: int) -> str:
+        """What they replace a score with, and -inf where they do not. "" if that is everywhere."""
+        fill = ""
+        for node, side in masks:
+            inputs = list(node.input)
+            if fill or (
+                node.op_type == "Where"
+                and not _fills_with(self._graph, inputs[3 - side], -np.inf, -np.inf)
+            ):
+                inputs[side] = fill or self.number(-np.inf, element_type)
+                fill = self.add(node.op_type, *inputs)
+        return fill
+
+
+def _check_score_axes(graph: Graph, operand_rank: int, masks: Masks, axis: int) -> None:
+    """A mask with more axes than the operands gives the scores more too."""
+    shapes = [
+        graph.shape(value)
+        for node, side in masks
+        for index, value in enumerate(node.input)
+        if index != side
+    ]
+    rank = max([operand_rank, *(len(shape) for shape in shapes if shape is not None)])
+    if rank > MAX_RANK:
+        raise Unsupported(f"its input has more than {MAX_RANK} axes")
+    if axis != -1 and (None in shapes or axis != rank - 1):
+        raise Unsupported("its axis is not known to be the last")
 
 
 def fuse(graph: Graph, softmax: NodeProto, axis: int) -> None:
     """Replace the attention around this Softmax with one FusedAttention node."""
     element_type = graph.check_float(softmax.input[0])
     scores = _trace_scores(graph, softmax.input[0])
-    last = _trace_weights(graph, softmax.output[0])
+    last, zeroes_nan = _trace_weights(graph, softmax.output[0])
     q, k = (_trace_operand(graph, value, scores.factors) for value in scores.product.input)
     v = _trace_operand(graph, last.input[1], None)
     for value in (scores.product.input[0], last.input[1]):
         check_head_size(graph.shape(value))
-    shape = graph.shape(softmax.input[0])
-    rank = len(shape) if shape is not None else q.rank and k.rank and max(q.rank, k.rank)
-    if axis != -1 and axis + 1 != rank:
-        raise Unsupported("its axis is not known to be the last")
+    _check_score_axes(graph, max(q.rank, k.rank), scores.masks, axis)
 
     after = graph.only_consumer(last.output[0])
     out_order = _order(after)
     last = after if after and out_order else last
     nodes = _Nodes(graph, last.output[0])
     bias, scale = nodes.bias(scores.masks, element_type), nodes.scale(scores.factors)
+    fill = nodes.fill(scores.masks, element_type)
     fused = helper.make_node(
         "FusedAttention",
-        [q.value, k.value, v.value, bias, scale],
+        [q.value, k.value, v.value, bias, scale, *([fill] if fill else [])],
         last.output,
         softmax.name,
         domain=DOMAIN,
         axis=axis,
+        zeroes_nan=int(zeroes_nan),
         q_perm=q.order,
         k_perm=k.order,
         v_perm=v.order,

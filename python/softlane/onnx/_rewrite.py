@@ -6,7 +6,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
 from softlane.onnx._graph import DOMAIN, Graph, Unsupported, all_graphs, is_standard, subgraphs
-from softlane.onnx._operators import LATEST_VERSIONS, softmax_axis, twin
+from softlane.onnx._operators import LATEST_VERSIONS, check_against_schema, softmax_axis, twin
 from softlane.onnx._pattern import fuse
 
 LARGEST_SHAPE_CONSTANT = 1024  # bytes; shape inference reads no larger initializer
@@ -47,11 +47,13 @@ class _Rewriter:
 
     def _replace(self, graph: Graph, node: NodeProto) -> str:
         try:
-            version = onnx.defs.get_schema(node.op_type, self.opset).since_version
+            schema = onnx.defs.get_schema(node.op_type, self.opset)
         except onnx.defs.SchemaError:
             raise Unsupported(f"opset {self.opset} has no {node.op_type}") from None
+        version = schema.since_version
         if version > LATEST_VERSIONS[node.op_type] or self.opset > onnx.defs.onnx_opset_version():
             raise Unsupported(f"its meaning in opset {self.opset} is not known")
+        check_against_schema(node, schema)
         if node.op_type == "Softmax":
             try:
                 fuse(graph, node, softmax_axis(node, version))
