@@ -56,7 +56,7 @@ Array forward(const MultiHeadAttention& layer, const Array& x, int64_t out_width
 
 // The layer put together from the single operations, with a dense copy between any two.
 Array step_by_step(const Weights& weights, const Array& x, const Options& options,
-                   const Context& context) {
+                   const Array& query_positions, const Context& context) {
   const Size& size = weights.size;
   const auto project = [&](const Array& tokens, int which) {
     Array out({tokens.shape()[0], tokens.shape()[1], weights.w[which].shape()[1]});
@@ -70,6 +70,10 @@ Array step_by_step(const Weights& weights, const Array& x, const Options& option
     if (options.rope != nullptr && which != 2) {
       softlane_rope_args turn = *options.rope;
       turn.x = turn.out = split;
+      if (which == 0 && options.attention.causal == SOFTLANE_CAUSAL) {
+        turn.positions = query_positions;
+        turn.offset = 0;
+      }
       rope(turn, context);
     }
     return split;
@@ -121,7 +125,7 @@ TEST_P(Layer, RandomLayersEqualTheirStepsAndAgreeWithTheReference) {
     const int64_t n = up_to(20);
     const int64_t m = cross ? up_to(70) : n;
     const Array x = Array::normal({batch, n, size.width}, random(), SOFTLANE_F32 + round / 8);
-    const Array mask = Array::normal({size.heads, n, m}, random());
+    const Array mask = Array::normal({1, size.heads, n, m}, random());
     const Array lengths = Array::generate(
         {batch}, [&](int64_t) { return up_to(m); }, SOFTLANE_I32);
     const softlane_rope_args turn =
@@ -129,11 +133,19 @@ TEST_P(Layer, RandomLayersEqualTheirStepsAndAgreeWithTheReference) {
     Options options{.attention = {.causal = round % 3}, .rope = round % 4 < 2 ? &turn : nullptr};
     if (cross) options.memory = Array::normal({up_to(batch), m, size.memory_width}, random());
     if (round % 5 < 2) options.attention.mask = mask;
-    if (round % 7 < 3) options.attention.key_lengths = lengths;
+    if (round % 7 < 3 && m != n) options.attention.key_lengths = lengths;
+    const Array last_of_the_keys = Array::generate(
+        {batch, n},
+        [&](int64_t i) {
+          const double keys = round % 7 < 3 && m != n ? lengths.values()[i / n] : m;
+          return turn.offset + keys - n + i % n;
+        },
+        SOFTLANE_I64);
 
     const MultiHeadAttention layer(weights.args(), context());
     const Array out = forward(layer, x, size.out_width, options, context());
-    ASSERT_TRUE(same_bits(out, step_by_step(weights, x, options, context()))) << round;
+    ASSERT_TRUE(same_bits(out, step_by_step(weights, x, options, last_of_the_keys, context())))
+        << round;
     ASSERT_TRUE(within(out, forward(layer, x, size.out_width, options, kReference), 64 * kEpsilon))
         << round;
   }
@@ -157,6 +169,45 @@ TEST_P(Layer, DecodingThroughACacheGivesThePrefillsBits) {
                                : same_bits(out, whole.slice(1, first, end)));
     }
   }
+}
+
+TEST_P(Layer, ACallWithACacheAndNoOptionsIsCausal) {
+  const MultiHeadAttention layer(Weights({}).args(), context());
+  const KVCache cache({.kv_heads = 2, .head_dim = 6, .value_dim = 5});
+  const Array x = Array::normal({9, 12}, 2);
+  const Array out({9, 12});
+  layer.forward({.x = x, .out = out, .cache = cache.get()}, context());
+  EXPECT_TRUE(
+      same_bits(out, forward(layer, x, 12, {.attention = {.causal = SOFTLANE_CAUSAL}}, context())));
+}
+
+TEST_P(Layer, AnInterruptionAtAnyPointLeavesTheCacheAsItWas) {
+  const MultiHeadAttention layer(Weights({}).args(), context());
+  const Array x = Array::normal({150, 12}, 2);
+  const softlane_rope_args turn = sized(softlane_rope_args{});
+  Options options{.attention = {.causal = SOFTLANE_CAUSAL}, .rope = &turn};
+  const Array whole = forward(layer, x, 12, options, context());
+  const KVCache cache({.kv_heads = 2, .head_dim = 6, .value_dim = 5});
+  options.cache = cache.get();
+  forward(layer, x.slice(0, 0, 10), 12, options, context());
+
+  int polls_left = 0;
+  Context impatient = context();
+  impatient.interrupted = [](void* left) -> int32_t { return --*static_cast<int*>(left) < 0; };
+  impatient.interrupted_data = &polls_left;
+  int patience = 0;
+  for (;; ++patience) {
+    polls_left = patience;
+    try {
+      const Array out = forward(layer, x.slice(0, 10, 150), 12, options, impatient);
+      EXPECT_TRUE(same_bits(out, whole.slice(0, 10, 150)));
+      break;
+    } catch (const Error& error) {
+      ASSERT_EQ(error.status(), SOFTLANE_INTERRUPTED);
+      ASSERT_EQ(cache.length(), 10);
+    }
+  }
+  EXPECT_GE(patience, 7);  // four projections, two rotations and attention
 }
 
 TEST_P(Layer, ACacheKeepsTheMemoryOfCrossAttention) {
@@ -267,6 +318,10 @@ TEST(LayerInput, AFailedCallLeavesTheOutputAndTheCacheAsTheyWere) {
   EXPECT_TRUE(refused("cache", {.x = x, .out = out, .cache = other.get()}));
   EXPECT_TRUE(
       refused("cache", {.x = Array({2, 1, 12}), .out = Array({2, 1, 12}), .cache = cache.get()}));
+  const Array batch = Array::normal({4, 3, 12}, 9);
+  const Array by_sequence({4, 1, 3}, SOFTLANE_BOOL);  // there are 4 heads too
+  const auto unclear = sized(softlane_attention_args{.mask = by_sequence});
+  EXPECT_TRUE(refused("mask", {.x = batch, .out = batch, .attention = &unclear}));
   EXPECT_TRUE(option_refused("attention.q", {.q = x}));
   EXPECT_TRUE(option_refused("mask", {.mask = Array({12, 13})}));
   EXPECT_TRUE(option_refused("out", {.mask = out}));

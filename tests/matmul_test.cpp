@@ -57,6 +57,25 @@ TEST_P(Matmul, GivesTheTextbookProjection) {
   }
 }
 
+TEST_P(Matmul, AStepThatOverflowsLeavesAnElementThatFitsRight) {
+  constexpr double kHuge = 0x1p127;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  // In the first row, a partial sum overflows; then two products; then the element itself.
+  const double rows[2][3] = {{kHuge, kHuge, -kHuge}, {1, 2, 3}};
+  const Array b = Array::of({3, 3}, {1, 4, 4, 1, 0, -8, 1, 4, 0});
+  const Array bias = Array::of({3}, {0, 7, 0});
+  const double sums[2][3] = {{kHuge, 7, -kInfinity}, {6, 23, -12}};
+  for (const int64_t count : {1, 2, 40, 400}) {
+    const Array a = Array::generate({count, 3}, [&](int64_t i) { return rows[i / 3 % 2][i % 3]; });
+    const Array expected =
+        Array::generate({count, 3}, [&](int64_t i) { return sums[i / 3 % 2][i % 3]; });
+    EXPECT_TRUE(same_bits(product(a, b, bias, context()), expected));
+    EXPECT_TRUE(same_bits(product(a, column_major(b), bias, context(2)), expected));
+    EXPECT_TRUE(same_bits(packed_product(a, b, bias, context()), expected));
+    EXPECT_EQ(product(a, b, bias, context(), SOFTLANE_BF16).values(), expected.values());
+  }
+}
+
 TEST_P(Matmul, RandomShapesMeetTheBoundWithOneAnswerOnEveryPath) {
   std::mt19937_64 random(1);
   const auto up_to = [&](int64_t most) { return static_cast<int64_t>(random() % most) + 1; };

@@ -33,13 +33,15 @@ typedef struct softlane_mha_forward_args {
   softlane_tensor x;      /* float [batch, n, width] or [n, width] */
   softlane_tensor memory; /* the keys' and values' source, [batch, m, memory_width]; default: x */
   softlane_tensor out;    /* float, x's shape with out_width last; may be x itself */
-  /* Optional masks, score options, lse and weights; its q, k, v and out stay unset. */
+  /* Optional masks, score options, lse and weights; its q, k, v and out stay unset. If it is
+   * null, a call with a cache and no memory is causal, and any other has no mask. */
   const softlane_attention_args* attention;
   /* Optional rotation of queries and keys; its x and out stay unset. Without `positions`, the first
-   * new token has the position `offset` plus the cache's length. */
+   * new token has the position `offset` plus the cache's length. With causal, a window, alibi or
+   * query_offsets, a query has the position that attention gives it, plus `offset`. */
   const softlane_rope_args* rope;
   /* Optional, for one sequence: the new keys and values are appended, and all are attended to.
-   * A failure leaves it as it was. */
+   * A failure or an interruption leaves it as it was. */
   softlane_kv_cache* cache;
 } softlane_mha_forward_args;
 

@@ -15,6 +15,18 @@ def turned(x, angle):
     return np.concatenate([pairs.real, pairs.imag], -1)
 
 
+def test_a_window_slides_without_turning_its_keys_again(rng, isa):
+    """Scores depend on differences of positions, so the manual says to keep counting."""
+    q, k, v = normal(rng, 1, 64), normal(rng, 32, 64), normal(rng, 32, 64)
+
+    def attend(first):
+        query = softlane.rope(q, offset=first + 31, base=1e5, isa=isa)
+        return softlane.attention(query, softlane.rope(k, offset=first, base=1e5, isa=isa), v)
+
+    for first in 1000, 10**6, 2**32 - 31:
+        assert_close(attend(first), attend(0), atol=1e-5)
+
+
 def test_rope_options(rng, isa):
     x = normal(rng, 3, 5, 8)
     angle = angles(np.arange(5), 8)

@@ -1,7 +1,7 @@
 // What a multi-head layer holds: shared by its creation and its forward call.
 #pragma once
 
-#include "ops/matmul/schedule.h"
+#include "ops/matmul/api.h"
 #include "platform/buffer.h"
 #include "softlane/layer.h"
 

@@ -2,14 +2,13 @@
 // heads from those rows through strides, so nothing is transposed.
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <numeric>
 
 #include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
-#include "ops/kv_cache/api.h"
-#include "ops/layer/api.h"
-#include "ops/matmul/reference.h"
+#include "ops/layer/problem.h"
+#include "ops/position/api.h"
 
 namespace softlane::detail {
 namespace {
@@ -38,26 +37,13 @@ Tensor split_heads_of_one(const Tensor& rows, int64_t heads) {
                      heads);
 }
 
-void throw_if_failed(softlane_status status) {
-  if (status != SOFTLANE_OK) throw Failure(status, last_failure());
-}
-
 class Forward {
  public:
-  // Makes every check that reads no data.
-  Forward(const softlane_mha* layer, const softlane_mha_forward_args* args,
-          const Execution& execution)
-      : layer_(require_pointer("layer", layer)),
-        execution_(execution),
-        args_(read_struct("args", args)),
-        cache_(args_.cache != nullptr ? &args_.cache->pages : nullptr),
-        cached_(cache_ != nullptr ? cache_->length() : 0) {
-    check_tokens();
-    if (cache_ != nullptr) check_cache();
-    read_options();
+  Forward(const LayerProblem& problem, const Execution& execution)
+      : problem_(problem), layer_(problem.layer), execution_(execution) {
     Arena arena;
     lay_out(arena);
-    step_bytes_ = largest_step();
+    step_bytes_ = static_cast<int64_t>(workspace_size_for(largest_step()));
     arena.take<std::byte>(step_bytes_);
     arena_bytes_ = arena.used();
   }
@@ -65,7 +51,7 @@ class Forward {
   [[nodiscard]] int64_t arena_bytes() const { return arena_bytes_; }
 
   void run() {
-    check_addresses();
+    check_layer_memory(problem_, execution_);
     if (by_reference()) execution_.workspace = nullptr;
     const Workspace workspace(execution_, arena_bytes_);
     Arena arena = workspace.arena();
@@ -74,97 +60,22 @@ class Forward {
     execution_.workspace = arena.take<std::byte>(step_bytes_);
     execution_.workspace_size = step_bytes_;
 
-    for (const MatmulProblem& problem : input_projections()) project(problem);
-    if (rope_) {
-      for (const softlane_rope_args& rope : rotations()) {
-        throw_if_failed(softlane_rope(&rope, &execution_));
-      }
-    }
-    if (cache_ == nullptr) return attend_and_project();
-    append_tokens(*cache_, split_heads_of_one(k_, layer_.sizes.kv_heads),
+    for (const MatmulProblem& step : input_projections()) multiply_matrices(step, execution_);
+    if (problem_.rope) apply_rope(rotation(k_, layer_.sizes.kv_heads), execution_);
+    if (problem_.cache == nullptr) return attend_and_project();
+    KvPages& pages = problem_.cache->pages;
+    append_tokens(pages, split_heads_of_one(k_, layer_.sizes.kv_heads),
                   split_heads_of_one(v_, layer_.sizes.kv_heads), execution_);
     try {
       attend_and_project();
-    } catch (...) {
-      cache_->set_length(cached_);
+    } catch (...) {  // bad data, no memory, or an interruption
+      pages.set_length(problem_.cached);
       throw;
     }
   }
 
  private:
   [[nodiscard]] bool by_reference() const { return execution_.isa == SOFTLANE_ISA_REFERENCE; }
-  [[nodiscard]] bool projects_out() const { return present(layer_.o.weights()); }
-  [[nodiscard]] const Tensor& source() const {
-    return present(args_.memory) ? args_.memory : args_.x;
-  }
-  [[nodiscard]] const char* source_name() const { return present(args_.memory) ? "memory" : "x"; }
-  [[nodiscard]] int64_t keys() const { return cached_ + source().shape[source().rank - 2]; }
-
-  static void check_width(const char* name, const Tensor& tokens, const char* weights_name,
-                          const Tensor& weights) {
-    if (tokens.shape[tokens.rank - 1] == weights.shape[0]) return;
-    fail(name, "its shape ", shape_text(shape_of(tokens)), " does not match ", weights_name, "'s ",
-         shape_text(shape_of(weights)), ": it needs a column for each row");
-  }
-
-  void check_tokens() const {
-    const Types floats = float_types(execution_);
-    for (const Projection* projection : {&layer_.q, &layer_.k, &layer_.v, &layer_.o}) {
-      check_optional("layer", projection->weights(), floats);
-      check_optional("layer", projection->bias(), floats);
-    }
-    check_tensor("x", args_.x, floats, 2, 3);
-    check_optional("memory", args_.memory, floats, 2, 3);
-    check_width("x", args_.x, "w_q", layer_.q.weights());
-    check_width(source_name(), source(), "w_k", layer_.k.weights());
-    const int64_t batch = with_rank(source(), 3).shape[0];
-    if (batch != 1 && batch != with_rank(args_.x, 3).shape[0]) {
-      fail("memory", "its shape ", shape_text(shape_of(source())),
-           " needs a batch of 1, or that of x's ", shape_text(shape_of(args_.x)));
-    }
-    if (keys() > SOFTLANE_MAX_KEYS) {
-      fail(source_name(), "makes ", keys(), " keys, past the limit of ", SOFTLANE_MAX_KEYS);
-    }
-    Tensor expected = args_.x;
-    expected.shape[expected.rank - 1] = projects_out() ? layer_.o.columns() : mixed_width();
-    check_tensor("out", args_.out, floats);
-    check_shape("out", args_.out, shape_of(expected));
-  }
-
-  void check_cache() const {
-    if (with_rank(args_.x, 3).shape[0] != 1) {
-      fail("cache", "holds one sequence, but x's shape is ", shape_text(shape_of(args_.x)));
-    }
-    const KvPages::Page& page = cache_->layout();
-    const int64_t has[] = {page.k.rows.shape[0], page.k.rows.shape[2], page.v.rows.shape[2]};
-    const int64_t needs[] = {layer_.sizes.kv_heads, layer_.sizes.head_dim, layer_.sizes.value_dim};
-    if (!std::ranges::equal(has, needs)) {
-      fail("cache", "its [kv_heads, head_dim, value_dim] is ", shape_text(has),
-           ", but the layer's is ", shape_text(needs));
-    }
-  }
-
-  void read_options() {
-    if (args_.attention != nullptr) options_ = read_struct("attention", args_.attention);
-    check_unset({{"attention.q", options_.q},
-                 {"attention.k", options_.k},
-                 {"attention.v", options_.v},
-                 {"attention.out", options_.out},
-                 {"k_scale", options_.k_scale},
-                 {"v_scale", options_.v_scale},
-                 {"page_table", options_.page_table}},
-                "the layer");
-    if (args_.rope == nullptr) return;
-    rope_ = read_struct("rope", args_.rope);
-    check_unset({{"rope.x", rope_->x}, {"rope.out", rope_->out}}, "the layer");
-    if (present(rope_->positions)) return;
-    if (present(options_.query_starts) || present(options_.key_starts)) {
-      fail("positions", "is required to rotate packed sequences");
-    }
-    if (__builtin_add_overflow(rope_->offset, cached_, &rope_->offset)) fail("offset", "overflows");
-  }
-
-  [[nodiscard]] int64_t mixed_width() const { return layer_.sizes.heads * layer_.sizes.value_dim; }
 
   // Rows of `width` for each of the tokens.
   Tensor take_rows(Arena& arena, const char* name, Tensor tokens, int64_t width) const {
@@ -180,94 +91,98 @@ class Forward {
   }
 
   void lay_out(Arena& arena) {
-    q_ = take_rows(arena, "x", args_.x, layer_.q.columns());
-    k_ = take_rows(arena, source_name(), source(), layer_.k.columns());
-    v_ = take_rows(arena, source_name(), source(), layer_.v.columns());
-    mixed_ = projects_out() ? take_rows(arena, "x", args_.x, mixed_width()) : args_.out;
+    const Tensor& x = problem_.x;
+    q_ = take_rows(arena, "x", x, layer_.q.columns());
+    k_ = take_rows(arena, problem_.source_name(), problem_.source(), layer_.k.columns());
+    v_ = take_rows(arena, problem_.source_name(), problem_.source(), layer_.v.columns());
+    mixed_ =
+        problem_.projects_out() ? take_rows(arena, "x", x, problem_.mixed_width()) : problem_.out;
+    if (problem_.rope && !present(problem_.rope->positions) && problem_.places_queries()) {
+      const int64_t shape[] = {problem_.batch(), problem_.queries()};
+      query_positions_ =
+          softlane_dense(arena.take<int64_t>(shape[0] * shape[1]), SOFTLANE_I64, 2, shape);
+    }
   }
 
   [[nodiscard]] std::array<MatmulProblem, 3> input_projections() const {
-    return {layer_.q.applied(args_.x, q_), layer_.k.applied(source(), k_),
-            layer_.v.applied(source(), v_)};
+    return {layer_.q.applied(problem_.x, q_), layer_.k.applied(problem_.source(), k_),
+            layer_.v.applied(problem_.source(), v_)};
   }
 
-  [[nodiscard]] std::array<softlane_rope_args, 2> rotations() const {
-    std::array both{*rope_, *rope_};
-    both[0].x = both[0].out = split_heads(q_, layer_.sizes.heads);
-    both[1].x = both[1].out = split_heads(k_, layer_.sizes.kv_heads);
-    return both;
+  [[nodiscard]] MatmulProblem output_projection() const {
+    return layer_.o.applied(mixed_, problem_.out);
+  }
+
+  // Without positions, the rows follow the cached tokens.
+  [[nodiscard]] RopeProblem rotation(const Tensor& rows, int64_t heads,
+                                     const Tensor& positions = {}) const {
+    softlane_rope_args args = problem_.rope.value_or(softlane_rope_args{});
+    args.x = args.out = split_heads(rows, heads);
+    if (present(positions)) {
+      args.positions = positions;
+      args.offset = 0;
+    } else if (!present(args.positions)) {
+      args.offset += problem_.cached;
+    }
+    return describe_rope(args, execution_);
+  }
+
+  [[nodiscard]] RopeProblem query_rotation() const {
+    return rotation(q_, layer_.sizes.heads, query_positions_);
+  }
+
+  // A query is rotated by the position that causal, the window and ALiBi give it.
+  void place_queries(const AttentionProblem& attention, int64_t offset) const {
+    auto* positions = static_cast<int64_t*>(query_positions_.data);
+    const int64_t queries = problem_.queries();
+    for (int64_t index = 0; index < problem_.batch(); ++index, positions += queries) {
+      std::iota(positions, positions + queries, offset + attention.sequence(index).first_position);
+    }
   }
 
   [[nodiscard]] AttentionProblem attention() const {
-    softlane_attention_args args = options_;
+    softlane_attention_args args = problem_.options;
     args.q = split_heads(q_, layer_.sizes.heads);
     args.out = split_heads(mixed_, layer_.sizes.heads);
-    if (cache_ != nullptr) return describe_cached_attention(*cache_, keys(), args, execution_);
+    if (problem_.cache != nullptr) {
+      return describe_cached_attention(problem_.cache->pages, problem_.keys(), args, execution_);
+    }
     args.k = split_heads(k_, layer_.sizes.kv_heads);
     args.v = split_heads(v_, layer_.sizes.kv_heads);
     return describe_attention(args, execution_);
   }
 
-  // The workspace of the step that needs most. Sizing a step checks its options too.
+  // The arena of the step that needs most. Describing a step checks its options too.
   [[nodiscard]] int64_t largest_step() const {
-    size_t most = workspace_size_for(attend_arena_bytes(attention(), execution_));
-    const auto allow_for = [&](const MatmulProblem& problem) {
-      most = std::max(most, workspace_size_for(matmul_arena_bytes(problem, execution_)));
-    };
-    for (const MatmulProblem& problem : input_projections()) allow_for(problem);
-    if (projects_out()) allow_for(layer_.o.applied(mixed_, args_.out));
-    if (rope_) {
-      for (const softlane_rope_args& rope : rotations()) {
-        size_t bytes = 0;
-        throw_if_failed(softlane_rope_workspace_size(&rope, &execution_, &bytes));
-        most = std::max(most, bytes);
-      }
+    int64_t most = attend_arena_bytes(attention(), execution_);
+    for (const MatmulProblem& step : input_projections()) {
+      most = std::max(most, matmul_arena_bytes(step, execution_));
     }
-    return static_cast<int64_t>(most);
-  }
-
-  // x has been read in full before `out` is written, so the two may be the same.
-  void check_addresses() const {
-    const softlane_rope_args rope = rope_.value_or(softlane_rope_args{});
-    check_memory(
-        {{"x", args_.x},
-         {"memory", args_.memory},
-         {"mask", options_.mask},
-         {"block_mask", options_.block_mask},
-         {"alibi", options_.alibi},
-         {"sinks", options_.sinks},
-         {"key_lengths", options_.key_lengths},
-         {"query_offsets", options_.query_offsets},
-         {"query_starts", options_.query_starts},
-         {"key_starts", options_.key_starts},
-         {"positions", rope.positions},
-         {"cos", rope.cos},
-         {"sin", rope.sin}},
-        {{"out", args_.out, &args_.x}, {"lse", options_.lse}, {"weights", options_.weights}},
-        execution_);
-  }
-
-  void project(const MatmulProblem& problem) const {
-    if (by_reference()) return reference::matmul(problem);
-    run_matmul(problem, execution_, Arena(static_cast<std::byte*>(execution_.workspace)));
+    if (problem_.projects_out()) {
+      most = std::max(most, matmul_arena_bytes(output_projection(), execution_));
+    }
+    if (!problem_.rope) return most;
+    return std::max({most, rope_arena_bytes(rotation(k_, layer_.sizes.kv_heads), execution_),
+                     rope_arena_bytes(query_rotation(), execution_)});
   }
 
   void attend_and_project() const {
-    const AttentionProblem problem = attention();
-    check_attention_data(problem, execution_);
-    attend(problem, execution_);
-    if (projects_out()) project(layer_.o.applied(mixed_, args_.out));
+    const AttentionProblem step = attention();
+    check_attention_data(step, execution_);
+    if (problem_.rope) {
+      if (present(query_positions_)) place_queries(step, problem_.rope->offset);
+      apply_rope(query_rotation(), execution_);
+    }
+    attend(step, execution_);
+    if (problem_.projects_out()) multiply_matrices(output_projection(), execution_);
   }
 
+  const LayerProblem& problem_;
   const softlane_mha& layer_;
   Execution execution_;
-  const softlane_mha_forward_args args_;
-  KvPages* const cache_;
-  const int64_t cached_;  // tokens before this call
-  softlane_attention_args options_{};
-  std::optional<softlane_rope_args> rope_;
   Tensor q_{}, k_{}, v_{};
-  Tensor mixed_{};  // attention's output
+  Tensor mixed_{};            // attention's output
+  Tensor query_positions_{};  // [batch, n], where RoPE takes them from attention
   int64_t step_bytes_ = 0;
   int64_t arena_bytes_ = 0;
 };
@@ -280,7 +195,11 @@ using namespace softlane::detail;
 softlane_status softlane_mha_forward(const softlane_mha* layer,
                                      const softlane_mha_forward_args* args,
                                      const softlane_context* context) {
-  return guarded([&] { Forward(layer, args, read_context(context)).run(); });
+  return guarded([&] {
+    const Execution execution = read_context(context);
+    const LayerProblem problem = describe_layer(layer, args, execution);
+    Forward(problem, execution).run();
+  });
 }
 
 softlane_status softlane_mha_forward_workspace_size(const softlane_mha* layer,
@@ -288,7 +207,8 @@ softlane_status softlane_mha_forward_workspace_size(const softlane_mha* layer,
                                                     const softlane_context* context,
                                                     size_t* bytes) {
   return query_workspace(
-      context, bytes,
-      [](const Forward& forward, const Execution&) { return forward.arena_bytes(); },
-      [&](const Execution& execution) { return Forward(layer, args, execution); });
+      context, bytes, [](int64_t arena_bytes, const Execution&) { return arena_bytes; },
+      [&](const Execution& execution) {
+        return Forward(describe_layer(layer, args, execution), execution).arena_bytes();
+      });
 }

@@ -1,11 +1,11 @@
-#include "softlane/matmul.h"
+#include "ops/matmul/api.h"
 
 #include "core/check_memory.h"
 #include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
 #include "ops/matmul/reference.h"
-#include "ops/matmul/schedule.h"
+#include "softlane/matmul.h"
 
 struct softlane_packed_matrix {
   softlane::detail::PackedMatrix matrix;
@@ -44,6 +44,12 @@ MatmulProblem check_shapes(const softlane_matmul_args& args, const Execution& ex
 }
 
 }  // namespace
+
+void multiply_matrices(const MatmulProblem& problem, const Execution& execution) {
+  if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::matmul(problem, execution);
+  run_matmul(problem, execution);
+}
+
 }  // namespace softlane::detail
 
 using namespace softlane::detail;
@@ -68,12 +74,7 @@ softlane_status softlane_matmul(const softlane_matmul_args* args, const softlane
     const MatmulProblem problem = check_shapes(read_struct("args", args), execution);
     check_memory({{"a", problem.a}, {name_of_b(problem), problem.b}, {"bias", problem.bias}},
                  {{"out", problem.out}}, execution);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) {
-      reference::matmul(problem);
-      return;
-    }
-    const Workspace workspace(execution, matmul_arena_bytes(problem, execution));
-    run_matmul(problem, execution, workspace.arena());
+    multiply_matrices(problem, execution);
   });
 }
 

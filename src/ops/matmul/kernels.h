@@ -1,50 +1,30 @@
-// The matrix product's kernels, and the layout of a packed matrix.
+// The matrix product's kernels.
 //
 // An element starts as its bias. Each block of kDepthBlock products is summed from zero in one
 // chain of multiply-adds, and then added to it. Every path keeps that order, so all give the same
 // bits.
+//
+// That order gives the manual's error bound. A product passes through at most min(inner, 256)
+// roundings in its chain, ceil(inner / 256) as the blocks are added, and one of its own on an ISA
+// without FMA. Each errs by at most 2^-24 of its result.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "ops/matmul/problem.h"
 
 namespace softlane::detail {
 
-inline constexpr int64_t kDepthBlock = 256;
-inline constexpr int64_t kPanelColumns = 16;
-
-// A packed matrix is [depth block][panel][row of the block][column of the panel], with zeros past
-// its last column. It is the same for every ISA, and a product reads it from start to end.
-constexpr int64_t packed_offset(int64_t inner, int64_t columns, int64_t row, int64_t column) {
-  const int64_t block = row - row % kDepthBlock;
-  const int64_t panel = column - column % kPanelColumns;
-  return block * round_up(columns, kPanelColumns) + panel * std::min(kDepthBlock, inner - block) +
-         (row - block) * kPanelColumns + (column - panel);
-}
-
-// How many columns of b are brought into panels at a time, when it is not packed as f32 already.
-inline constexpr int64_t kStripColumns = 64;
 // The distance between rows of the copy of a. The padding spreads them over the sets of L1.
 inline constexpr int64_t kCopyRowStride = kDepthBlock + 16;
 
-struct MatmulProblem {
-  Tensor a;     // [..., inner]
-  Tensor b;     // [inner, columns]; when packed, its strides mean nothing
-  Tensor bias;  // optional
-  Tensor out;   // [..., columns]
-  bool b_is_packed;
+// Whether sums can gather in `out` itself.
+inline bool sums_in_out(const MatmulProblem& problem) {
+  const Tensor& out = problem.out;
+  return out.dtype == SOFTLANE_F32 && out.rank == 2 && out.strides[1] == 1;
+}
 
-  [[nodiscard]] int64_t inner() const { return b.shape[0]; }
-  [[nodiscard]] int64_t columns() const { return b.shape[1]; }
-  // Whether sums can gather in `out` itself.
-  [[nodiscard]] bool sums_in_out() const {
-    return out.dtype == SOFTLANE_F32 && out.rank == 2 && out.strides[1] == 1;
-  }
-};
-
-// A rectangle of the output. It starts at a panel's first column.
+// A rectangle of the output. It is not empty, and starts at a panel's first column.
 struct MatmulBlock {
   int64_t first_row;
   int64_t rows;
@@ -56,7 +36,7 @@ struct MatmulBlock {
 struct MatmulScratch {
   float* a;      // [rows, kCopyRowStride]; for sweep_columns, one such for each depth block
   float* bias;   // [width]
-  float* strip;  // multiply: [kDepthBlock * kStripColumns], unless b is packed as f32
+  float* strip;  // multiply: [kDepthBlock * strip_columns], unless b is packed as f32
   float* chain;  // sweep_rows: [rows, width]
   float* sums;   // [rows, width]; for multiply with sums_in_out, [rows, kPanelColumns]
 };

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "ops/matmul/kernels.h"
+#include "core/execution.h"
+#include "ops/matmul/problem.h"
 
 namespace softlane::detail::reference {
 
-void matmul(const MatmulProblem& problem);
+void matmul(const MatmulProblem& problem, const Execution& execution);
 
 }  // namespace softlane::detail::reference

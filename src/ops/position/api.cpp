@@ -1,11 +1,10 @@
-#include "softlane/position.h"
+#include "ops/position/api.h"
 
 #include "core/check_memory.h"
 #include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
 #include "ops/position/reference.h"
-#include "ops/position/schedule.h"
 
 namespace softlane::detail {
 namespace {
@@ -62,7 +61,29 @@ int64_t check_pairs(const softlane_rope_args& args, bool has_tables) {
   return pairs;
 }
 
-RopeProblem check_shapes(const softlane_rope_args& args, const Execution& execution) {
+void check_positions(const RopeProblem& problem) {
+  if (!present(problem.positions) || element_count(problem.x) == 0) return;
+  const PositionRange range = range_of(problem);
+  for (int64_t batch = 0; batch < problem.x.shape[0]; ++batch) {
+    for (int64_t token = 0; token < problem.x.shape[2]; ++token) {
+      const int64_t position = problem.position(batch, token);
+      if (position >= range.lowest && position <= range.highest) continue;
+      fail("positions", "token ", token, " of sequence ", batch, " is at ", position,
+           ", but must be from ", range.lowest, " to ", range.highest);
+    }
+  }
+}
+
+SinusoidProblem describe_sinusoid(const softlane_sinusoidal_positions_args& args,
+                                  const Execution& execution) {
+  check_tensor("out", args.out, float_types(execution), 2, 2);
+  check_offset(args.offset, args.out.shape[0], {});
+  return {args.out, args.offset, check_base(args.base)};
+}
+
+}  // namespace
+
+RopeProblem describe_rope(const softlane_rope_args& args, const Execution& execution) {
   const Types floats = float_types(execution);
   check_tensor("x", args.x, floats, 2, 4);
   check_tensor("out", args.out, floats);
@@ -87,27 +108,12 @@ RopeProblem check_shapes(const softlane_rope_args& args, const Execution& execut
   return problem;
 }
 
-void check_positions(const RopeProblem& problem) {
-  if (!present(problem.positions) || element_count(problem.x) == 0) return;
-  const PositionRange range = range_of(problem);
-  for (int64_t batch = 0; batch < problem.x.shape[0]; ++batch) {
-    for (int64_t token = 0; token < problem.x.shape[2]; ++token) {
-      const int64_t position = problem.position(batch, token);
-      if (position >= range.lowest && position <= range.highest) continue;
-      fail("positions", "token ", token, " of sequence ", batch, " is at ", position,
-           ", but must be from ", range.lowest, " to ", range.highest);
-    }
-  }
+void apply_rope(const RopeProblem& problem, const Execution& execution) {
+  check_positions(problem);
+  if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::rope(problem, execution);
+  run_rope(problem, execution);
 }
 
-SinusoidProblem check_shapes(const softlane_sinusoidal_positions_args& args,
-                             const Execution& execution) {
-  check_tensor("out", args.out, float_types(execution), 2, 2);
-  check_offset(args.offset, args.out.shape[0], {});
-  return {args.out, args.offset, check_base(args.base)};
-}
-
-}  // namespace
 }  // namespace softlane::detail
 
 using namespace softlane::detail;
@@ -115,22 +121,20 @@ using namespace softlane::detail;
 softlane_status softlane_rope(const softlane_rope_args* args, const softlane_context* context) {
   return guarded([&] {
     const Execution execution = read_context(context);
-    const RopeProblem problem = check_shapes(read_struct("args", args), execution);
+    const RopeProblem problem = describe_rope(read_struct("args", args), execution);
     check_memory({{"x", problem.x},
                   {"positions", problem.positions},
                   {"cos", problem.cos},
                   {"sin", problem.sin}},
                  {{"out", problem.out, &problem.x}}, execution);
-    check_positions(problem);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::rope(problem);
-    run_rope(problem, execution);
+    apply_rope(problem, execution);
   });
 }
 
 softlane_status softlane_rope_workspace_size(const softlane_rope_args* args,
                                              const softlane_context* context, size_t* bytes) {
   return query_workspace(context, bytes, rope_arena_bytes, [&](const Execution& execution) {
-    return check_shapes(read_struct("args", args), execution);
+    return describe_rope(read_struct("args", args), execution);
   });
 }
 
@@ -138,9 +142,9 @@ softlane_status softlane_sinusoidal_positions(const softlane_sinusoidal_position
                                               const softlane_context* context) {
   return guarded([&] {
     const Execution execution = read_context(context);
-    const SinusoidProblem problem = check_shapes(read_struct("args", args), execution);
+    const SinusoidProblem problem = describe_sinusoid(read_struct("args", args), execution);
     check_memory({}, {{"out", problem.out}}, execution);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::sinusoid(problem);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::sinusoid(problem, execution);
     run_sinusoid(problem, execution);
   });
 }
@@ -149,6 +153,6 @@ softlane_status softlane_sinusoidal_positions_workspace_size(
     const softlane_sinusoidal_positions_args* args, const softlane_context* context,
     size_t* bytes) {
   return query_workspace(context, bytes, sinusoid_arena_bytes, [&](const Execution& execution) {
-    return check_shapes(read_struct("args", args), execution);
+    return describe_sinusoid(read_struct("args", args), execution);
   });
 }

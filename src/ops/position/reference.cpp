@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/interruption.h"
 #include "core/tensor_row.h"
 
 namespace softlane::detail::reference {
@@ -13,12 +14,13 @@ double angle(int64_t position, double base, int64_t pair, int64_t dim) {
 
 }  // namespace
 
-void rope(const RopeProblem& problem) {
+void rope(const RopeProblem& problem, const Execution& execution) {
   const int64_t heads = problem.x.shape[1];
   const int64_t tokens = problem.x.shape[2];
   const int64_t pairs = problem.pairs;
   const bool has_tables = present(problem.cos);
   for (int64_t row = 0; row < row_count(problem.x, 3); ++row) {
+    throw_if_interrupted(execution);
     const TensorRow x(problem.x, 3, row);
     const TensorRow out(problem.out, 3, row);
     const int64_t position = problem.position(row / tokens / heads, row % tokens);
@@ -37,9 +39,10 @@ void rope(const RopeProblem& problem) {
   }
 }
 
-void sinusoid(const SinusoidProblem& problem) {
+void sinusoid(const SinusoidProblem& problem, const Execution& execution) {
   const int64_t dim = problem.out.shape[1];
   for (int64_t token = 0; token < row_count(problem.out, 1); ++token) {
+    throw_if_interrupted(execution);
     const TensorRow out(problem.out, 1, token);
     for (int64_t i = 0; i < dim; ++i) {
       const double turn = angle(problem.offset + token, problem.base, i / 2, dim);

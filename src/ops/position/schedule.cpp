@@ -8,14 +8,14 @@
 #include "core/worker_floats.h"
 #include "dispatch/kernels.h"
 #include "ops/position/kernels.h"
+#include "tuning/tuning.h"
 
 namespace softlane::detail {
 namespace {
 
-// A run's angles stay in L1 while the heads pass by.
-constexpr int64_t kRunElements = 4096;
-constexpr double kRopeCyclesPerElement = 0.5;
-constexpr double kSinusoidCyclesPerElement = 1;
+const PositionTuning& tuning(const Execution& execution) {
+  return kTuning.of(execution.isa).position;
+}
 
 // base^exponent, for base >= 1 and -2 <= exponent < 0. It is summed here because pow's last bit
 // differs between C libraries, and a large position would carry that into the result.
@@ -35,7 +35,9 @@ double portable_power(double base, double exponent) {
   return std::ldexp(power, static_cast<int>(whole));
 }
 
-// Quarter turns per position: pair i turns by base^(-2i / dim) radians.
+// Quarter turns per position: pair i turns by base^(-2i / dim) radians. Each rate is the one before
+// times a ratio, which costs at most 5 roundings in f64 a pair. That is the term in the position in
+// the manual's error bound.
 void fill_rates(double base, int64_t dim, int64_t padded_pairs, double* rates) {
   const double ratio = portable_power(base, -2.0 / static_cast<double>(dim));
   double rate = 2 * std::numbers::inv_pi;
@@ -53,9 +55,11 @@ RowView rows_at(const Tensor& tensor, int64_t first) {
 struct RopePlan {
   RopePlan(const RopeProblem& problem, const Execution& execution)
       : padded_pairs(round_up(problem.pairs, kPairPadding)),
-        run_tokens(std::clamp<int64_t>(kRunElements / problem.x.shape[3], 1, problem.x.shape[2])),
+        run_tokens(std::clamp<int64_t>(tuning(execution).run_elements / problem.x.shape[3], 1,
+                                       problem.x.shape[2])),
         runs(ceil_div(problem.x.shape[2], run_tokens)),
-        scratch(workers_for(execution, kRopeCyclesPerElement * element_count(problem.x),
+        scratch(workers_for(execution,
+                            tuning(execution).rope_cycles_per_element * element_count(problem.x),
                             problem.x.shape[0] * runs),
                 run_tokens * (2 * padded_pairs + problem.x.shape[3])) {}
 
@@ -70,10 +74,12 @@ struct RopePlan {
 struct SinusoidPlan {
   SinusoidPlan(const SinusoidProblem& problem, const Execution& execution)
       : padded_pairs(round_up(ceil_div(problem.out.shape[1], 2), kPairPadding)),
-        run_tokens(ceil_div(kRunElements, problem.out.shape[1])),
+        run_tokens(ceil_div(tuning(execution).run_elements, problem.out.shape[1])),
         runs(ceil_div(problem.out.shape[0], run_tokens)),
         scratch(
-            workers_for(execution, kSinusoidCyclesPerElement * element_count(problem.out), runs),
+            workers_for(execution,
+                        tuning(execution).sinusoid_cycles_per_element * element_count(problem.out),
+                        runs),
             4 * padded_pairs) {}
 
   [[nodiscard]] int64_t bytes() const { return rates_bytes(padded_pairs) + scratch.bytes(); }

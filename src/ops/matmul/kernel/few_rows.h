@@ -56,6 +56,7 @@ HWY_INLINE void sweep_along(const float* a, int64_t rows, const T* b, int64_t b_
 inline void sweep_rows(const MatmulProblem& problem, const MatmulBlock& block,
                        const MatmulScratch& scratch) {
   const Tensor& b = problem.b;
+  assert(is_valid(problem, block) && !problem.b_is_packed && b.strides[1] == 1);
   const int64_t width = round_up(block.columns, kSweepColumns);
   copy_bias(problem.bias, block, scratch.bias);
   Sums sums{scratch.bias, 0};
@@ -98,7 +99,6 @@ inline constexpr int kColumnTileRows = kRegisters == 32 ? 12 : kLanes == 8 ? 8 :
 template <int rows>
 void multiply_down(const float* a, const float* b, int64_t b_column, int64_t depth, Sums from,
                    Sums to) {
-  constexpr int64_t kLead = 128;
   Tile<rows, 1> tile;
   tile.clear();
   int64_t i = 0;
@@ -106,7 +106,7 @@ void multiply_down(const float* a, const float* b, int64_t b_column, int64_t dep
     // In four turns, a line's worth, every column is prefetched once.
     SOFTLANE_UNROLLED
     for (int lane = 0; lane < kLanes; lane += 4) {
-      __builtin_prefetch(b + (lane + i / 4 % 4) * b_column + i + kLead);
+      __builtin_prefetch(b + (lane + i / 4 % 4) * b_column + i + kMatmulTuning.column_lead);
     }
     Vec steps[4];
     load_columns([&](int lane) { return b + lane * b_column + i; }, steps);
@@ -134,6 +134,7 @@ inline void sweep_columns(const MatmulProblem& problem, const MatmulBlock& block
                           const MatmulScratch& scratch) {
   static constexpr auto kTiles = column_tiles(std::make_integer_sequence<int, kColumnTileRows>());
   const Tensor& b = problem.b;
+  assert(is_valid(problem, block) && !problem.b_is_packed && b.strides[0] == 1);
   const int64_t inner = problem.inner();
   const auto copy_of_a = [&](int64_t first) {
     return scratch.a + first / kDepthBlock * block.rows * kCopyRowStride;

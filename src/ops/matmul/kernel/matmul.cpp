@@ -9,10 +9,12 @@
 SOFTLANE_BEGIN_ISA
 namespace {
 
-constexpr int64_t kStreamLead = 768;  // bytes
+constexpr int64_t kStripColumns = kMatmulTuning.strip_columns;
+static_assert(kStripColumns % kPanelColumns == 0);
 
 // Brings up to kStripColumns columns of an unpacked b into f32 panels.
 void pack_strip(const Tensor& b, Depth depth, int64_t first, int64_t columns, float* strip) {
+  assert(columns <= kStripColumns);
   int64_t done = 0;
   if (b.strides[1] == 1) {
     done = columns - columns % kPanelColumns;
@@ -22,12 +24,12 @@ void pack_strip(const Tensor& b, Depth depth, int64_t first, int64_t columns, fl
       for (int64_t row = 0; row < depth.count; ++row, from += stride) {
         for (int64_t c = 0; c < done; c += kPanelColumns) {
           // Rows are too far apart for the hardware to guess the next.
-          __builtin_prefetch(from + 12 * stride + c + kPanelColumns - 1);
+          __builtin_prefetch(from + kMatmulTuning.row_lead * stride + c + kPanelColumns - 1);
           float* to = strip + c * depth.count + row * kPanelColumns;
           SOFTLANE_UNROLLED
           for (int i = 0; i < kPanelColumns; i += kLanes) store(load(from + c + i), to + i);
         }
-        __builtin_prefetch(from + 12 * stride);
+        __builtin_prefetch(from + kMatmulTuning.row_lead * stride);
       }
     });
   }
@@ -65,7 +67,9 @@ void multiply_panels(const float* a, int64_t rows, int64_t depth, const Panels& 
   const int widest = choices[height - 1].panels;
   const int64_t spacing = panels.count / widest;
   // While the tiles share a panel, each fetches its part of the next. A lone tile looks less far.
-  const int64_t lead = !panels.from_memory ? 0 : tiles > 1 ? panel_bytes : kStreamLead;
+  const int64_t lead = !panels.from_memory ? 0
+                       : tiles > 1         ? panel_bytes
+                                           : kMatmulTuning.panel_lead_bytes;
   const int64_t ahead_step = panels.from_memory ? ceil_div(row_bytes, tiles) : 0;
 
   const auto run_tiles = [&](int64_t panel, auto TileChoice::*width) {
@@ -127,6 +131,7 @@ void multiply_columns(const MatmulProblem& problem, const MatmulBlock& block,
 
 void multiply(const MatmulProblem& problem, const MatmulBlock& block,
               const MatmulScratch& scratch) {
+  assert(is_valid(problem, block));
   const Tensor& out = problem.out;
   copy_bias(problem.bias, block, scratch.bias);
   if (problem.inner() == 0) {
@@ -134,7 +139,7 @@ void multiply(const MatmulProblem& problem, const MatmulBlock& block,
     return;
   }
   // Whole panels gather their sums in `out` if they can. The rest are staged in scratch.
-  const int64_t direct = problem.sums_in_out() ? block.columns - block.columns % kPanelColumns : 0;
+  const int64_t direct = sums_in_out(problem) ? block.columns - block.columns % kPanelColumns : 0;
   const Sums staged{scratch.sums, round_up(block.columns - direct, kPanelColumns)};
   for (int64_t first = 0; first < problem.inner(); first += kDepthBlock) {
     const Depth depth{first, std::min(kDepthBlock, problem.inner() - first)};

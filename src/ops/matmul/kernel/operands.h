@@ -1,10 +1,23 @@
 // How every path of the matrix product reads a and the bias, and writes the output.
 #pragma once
 
+#include <cassert>
+
 #include "ops/matmul/kernels.h"
 #include "simd/read_block.h"
+#include "tuning/tuning.h"
 
 SOFTLANE_BEGIN_ISA
+
+inline constexpr MatmulTuning kMatmulTuning = kTuning.of(SOFTLANE_THIS_ISA).matmul;
+
+// What every kernel may assume of its block.
+inline bool is_valid(const MatmulProblem& problem, const MatmulBlock& block) {
+  return problem.a.rank >= 2 && problem.out.rank >= 2 && block.rows > 0 && block.columns > 0 &&
+         block.first_column % kPanelColumns == 0 &&
+         block.first_column + block.columns <= problem.columns() &&
+         (block.first_row + block.rows) * problem.columns() <= element_count(problem.out);
+}
 
 // Rows of a matrix of f32 sums, from the block's first row.
 struct Sums {
@@ -19,6 +32,7 @@ struct Depth {
 };
 
 inline void copy_a(const Tensor& a, const MatmulBlock& block, Depth depth, float* to) {
+  assert(depth.count > 0 && depth.count <= kDepthBlock);
   const int last = a.rank - 1;
   const int64_t run = a.shape[last - 1];  // so many rows in turn are evenly spaced
   for (int64_t done = 0; done < block.rows;) {

@@ -4,18 +4,16 @@
 #include <array>
 #include <utility>
 
-#include "ops/matmul/kernels.h"
+#include "ops/matmul/kernel/operands.h"
 #include "simd/tile.h"
 
 SOFTLANE_BEGIN_ISA
 
 inline constexpr int kPanelVectors = kPanelColumns / kLanes;
-// The largest tile. Its sums fill three quarters of the registers, or half where there is no FMA.
-inline constexpr int kTileRows = kLanes == 16        ? 12
-                                 : kLanes == 8       ? 6
-                                 : kMultipliesByLane ? tile_rows(4)
-                                                     : 2;
-inline constexpr int kTilePanels = kLanes == 16 ? 2 : 1;
+// The largest tile.
+inline constexpr int kTileRows = kMatmulTuning.tile_rows;
+inline constexpr int kTilePanels = kMatmulTuning.tile_panels;
+static_assert(kTileRows * kTilePanels * kPanelVectors < kRegisters);
 // Up to here b is read only once, so memory sets the pace.
 inline constexpr int kStreamRows = std::min(kTileRows, 6);
 

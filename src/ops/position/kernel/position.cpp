@@ -1,5 +1,6 @@
 #include "ops/position/kernels.h"
 
+#include <cassert>
 #include <numbers>
 
 #include "simd/lines.h"
@@ -18,7 +19,10 @@ consteval float taylor(int power) {
 }
 
 // Whole quarter turns are taken off in f64. In f32, an angle near 10^6 would be off by up to 0.03.
+// The rest, at most an eighth of a turn, goes through Taylor polynomials in f32, which err by
+// 1.5 * 2^-23 with its own rounding. A rotation's products and sum add 2^-23.
 void make_angles(const double* rates, int64_t position, const Angles& angles) {
+  assert(angles.stride % kPairPadding == 0);
   const auto steps = static_cast<double>(position);
   float* rests = angles.cos;
   float* quadrants = angles.sin;
@@ -53,6 +57,7 @@ void make_angles(const double* rates, int64_t position, const Angles& angles) {
 }
 
 void read_angles(const RowView& cos, const RowView& sin, int64_t pairs, const Angles& angles) {
+  assert(pairs <= angles.stride);
   read_floats(cos.data, cos.dtype, cos.column_stride, angles.cos, pairs);
   read_floats(sin.data, sin.dtype, sin.column_stride, angles.sin, pairs);
 }
@@ -104,6 +109,7 @@ HWY_INLINE void rotate_row(const float* from, float* to, int64_t pairs, Angles a
 }
 
 void rotate(const RopeTile& given, const Angles& angles, float* spare) {
+  assert(2 * given.pairs <= given.dim && given.pairs <= angles.stride);
   const RopeTile tile = given;
   const FloatLines copy{spare, tile.dim};
   const FloatLines x = plain_lines(tile.x, tile.tokens, tile.dim, copy);
@@ -120,6 +126,7 @@ void rotate(const RopeTile& given, const Angles& angles, float* spare) {
 }
 
 void write_sinusoid(const Angles& angles, const RowView& out, int64_t dim, float* spare) {
+  assert(dim <= 2 * angles.stride && angles.stride % kPairPadding == 0);
   for (int64_t i = 0; i < angles.stride; i += kLanes) {
     hn::StoreInterleaved2(load(angles.sin + i), load(angles.cos + i), kFloats, spare + 2 * i);
   }

@@ -1,0 +1,44 @@
+#include "ops/matmul/overflow.h"
+
+#include <cmath>
+
+#include "core/element.h"
+
+namespace softlane::detail {
+namespace {
+
+double wide_sum(const MatmulProblem& problem, int64_t row, int64_t column) {
+  const Tensor& a = problem.a;
+  const Tensor& bias = problem.bias;
+  const int last = a.rank - 1;
+  const int64_t first = offset_of_flat(a, last, row);
+  double sum = 0;
+  for (int64_t k = 0; k < problem.inner(); ++k) {
+    sum += load_element(a, first + k * a.strides[last]) *
+           load_element(problem.b, problem.offset_in_b(k, column));
+  }
+  // Last, so that it outlives huge products that cancel.
+  return present(bias) ? sum + load_element(bias, offset_of(bias, column)) : sum;
+}
+
+}  // namespace
+
+void repair_overflows(const MatmulProblem& problem, const MatmulBlock& block,
+                      const Interruption& stop) {
+  const Tensor& out = problem.out;
+  const int last = out.rank - 1;
+  for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+    const int64_t first = offset_of_flat(out, last, row);
+    for (int64_t done = 0; done < block.columns; ++done) {
+      const int64_t column = block.first_column + done;
+      const int64_t place = first + column * out.strides[last];
+      if (std::isfinite(load_element(out, place))) continue;
+      if (stop.requested()) return;
+      // An input's NaN keeps the bits that it has in a block where nothing overflowed.
+      const double sum = wide_sum(problem, row, column);
+      if (!std::isnan(sum)) store_element(out, place, sum);
+    }
+  }
+}
+
+}  // namespace softlane::detail
