@@ -37,14 +37,26 @@ class MultiHeadAttention:
     ) -> None:
         weights, biases = (w_q, w_k, w_v, w_o), (b_q, b_k, b_v, b_o)
         self._layer = _core.layer_create(weights, biases, heads, threads, isa)
+        self._conventions = _layouts.Conventions()
 
     @classmethod
-    def from_torch(cls, source: Any, heads: int | None = None) -> MultiHeadAttention:
+    def _from_loaded(cls, loaded: _layouts.Loaded) -> MultiHeadAttention:
+        arguments, conventions = loaded
+        layer = cls(**arguments)
+        layer._conventions = conventions
+        return layer
+
+    @classmethod
+    def from_torch(
+        cls, source: Any, heads: int | None = None, *, batch_first: bool | None = None
+    ) -> MultiHeadAttention:
         """Load a `torch.nn.MultiheadAttention`, or its state dict with `heads`.
 
-        The layer always takes the batch first, and its boolean masks are True where visible.
+        The layer takes its inputs as that module does: `mask` is its `attn_mask`, in which True
+        hides a key, and `batch_first` is the module's unless it is given. A state dict does not
+        record `batch_first`, so give it to run batches.
         """
-        return cls(**_layouts.torch_arguments(source, heads))
+        return cls._from_loaded(_layouts.load_torch(source, heads, batch_first))
 
     @classmethod
     def from_bert(
@@ -54,25 +66,26 @@ class MultiHeadAttention:
 
         `source` is a module or a mapping of names to arrays, and `prefix` is the attention block's
         name in it, such as "encoder.layer.0.attention". The residual and LayerNorm are left out.
+        A decoder's module gives a causal layer.
         """
-        return cls(**_layouts.bert_arguments(source, heads, prefix))
+        return cls._from_loaded(_layouts.load_bert(source, heads, prefix))
 
     @classmethod
     def from_gpt2(
         cls, source: Any, heads: int | None = None, *, prefix: str = ""
     ) -> MultiHeadAttention:
-        """Load GPT-2's `c_attn` and `c_proj`. Call the layer with `causal=True`.
+        """Load GPT-2's `c_attn` and `c_proj`. The layer is causal, as its source is.
 
         `source` is a module or a mapping of names to arrays, and `prefix` is the attention block's
         name in it, such as "h.0.attn".
         """
-        return cls(**_layouts.gpt2_arguments(source, heads, prefix))
+        return cls._from_loaded(_layouts.load_gpt2(source, heads, prefix))
 
     def __call__(
         self,
         x: Array,
         memory: Array | None = None,
-        causal: Causal = False,
+        causal: Causal | None = None,
         *,
         mask: Array | None = None,
         rope: bool | RopeOptions = False,
@@ -89,8 +102,10 @@ class MultiHeadAttention:
         Args:
             x: [..., n, width].
             memory: The keys' and values' source, [..., m, memory_width]; by default x.
-            causal: As for `attention`.
-            mask: Broadcasts to [..., heads, n, m].
+            causal: As for `attention`. By default, self-attention with a cache is causal, and so
+                is a layer that was loaded from a causal one.
+            mask: Broadcasts to [..., heads, n, m]. Where an axis could count either x's
+                sequences or the heads, it needs all those axes.
             rope: True, or a dict of `softlane.rope`'s keywords, rotates the queries and keys.
             cache: For one sequence: takes in the new keys and values, and is attended to.
             return_weights: Also return the weights, [..., heads, n, m].
@@ -102,6 +117,13 @@ class MultiHeadAttention:
         """
         if cache is not None and not isinstance(cache, KVCache):
             raise TypeError(f"cache: must be a KVCache, but is a {type(cache).__name__}")
+        conventions = self._conventions
+        if conventions.needs_memory and memory is None:
+            raise TypeError("memory: is required, as the layer was loaded from cross-attention")
+        if causal is None:
+            causal = conventions.causal or (cache is not None and (memory is None or memory is x))
+        if conventions.scale is not None and options.get("scale") is None:
+            options["scale"] = conventions.scale
         return _core.layer_forward(
             self._layer,
             x,
@@ -112,6 +134,8 @@ class MultiHeadAttention:
             return_weights,
             return_lse,
             out,
+            conventions.batch_first,
+            conventions.torch_masks,
             threads,
             isa,
         )

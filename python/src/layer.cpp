@@ -41,9 +41,63 @@ Layer create_layer(const nb::tuple& weights, const nb::tuple& biases, nb::handle
   return layer;
 }
 
+// Sees [tokens, batch, width] as [batch, tokens, width].
+void put_batch_first(const char* name, Tensor& tokens, nb::handle batch_first) {
+  if (tokens.rank < 3) return;
+  if (batch_first.is_none()) {
+    fail_value(name,
+               "has a batch axis, but a state dict does not tell where its module has that; "
+               "give from_torch the module's batch_first");
+  }
+  if (read_flag("batch_first", batch_first)) return;
+  if (tokens.rank > 3) fail_value(name, "must be [tokens, batch, width], as batch_first is False");
+  std::swap(tokens.shape[0], tokens.shape[1]);
+  std::swap(tokens.strides[0], tokens.strides[1]);
+}
+
+// Makes the first of three axes into two.
+void split_first_axis(Tensor& mask, int64_t outer, int64_t inner) {
+  mask = {mask.data,
+          mask.dtype,
+          4,
+          {outer, inner, mask.shape[1], mask.shape[2]},
+          {inner * mask.strides[0], mask.strides[0], mask.strides[1], mask.strides[2]}};
+}
+
+// torch.nn.MultiheadAttention's masks hide where they are true, and may be [batch * heads, n, m].
+void read_as_torch_mask(softlane_attention_args& args, bool has_sense, int64_t batch,
+                        int64_t heads) {
+  if (!has_sense && args.mask.dtype == SOFTLANE_BOOL) args.mask_true_hides = 1;
+  if (args.mask.rank == 3 && batch > 1 && args.mask.shape[0] == batch * heads) {
+    split_first_axis(args.mask, batch, heads);
+  }
+}
+
+// The library refuses a mask whose axis for the heads could be meant for x's batch. It sees several
+// batch axes only after they are folded into one, so that case is settled here.
+void settle_head_axis(const char* name, Tensor& mask, const Tensor& x) {
+  if (x.rank <= 3 || mask.rank < 3 || mask.rank > x.rank) return;
+  const int64_t count = size_from_end(mask, 3);
+  if (count != 1 && count == size_from_end(x, 3)) {
+    fail_value(name, "its shape " + shape_text(shape_of(mask)) + " needs " +
+                         std::to_string(x.rank + 1) + " axes, [..., heads, n, m], to say whether " +
+                         std::to_string(count) + " counts sequences or heads");
+  }
+  if (mask.rank == 3) split_first_axis(mask, 1, count);
+}
+
+// Python would raise a signal that came after the library's last look as soon as the call returns,
+// and the caller would have tokens in the cache, but no result.
+void undo_if_signalled(softlane_kv_cache* cache, int64_t length) {
+  if (cache == nullptr || PyErr_CheckSignals() == 0) return;
+  softlane_kv_cache_truncate(cache, length);
+  throw nb::python_error();
+}
+
 nb::object forward(const Layer& layer, nb::handle x, nb::handle memory, const nb::dict& options,
                    nb::handle rope_options, KVCache* cache, nb::handle return_weights,
-                   nb::handle return_lse, nb::handle out, nb::handle threads, nb::handle isa) {
+                   nb::handle return_lse, nb::handle out, nb::handle batch_first, bool torch_masks,
+                   nb::handle threads, nb::handle isa) {
   Call call(x, threads, isa);
   softlane_attention_args attention{sizeof attention};
   softlane_rope_args rope{sizeof rope};
@@ -59,17 +113,27 @@ nb::object forward(const Layer& layer, nb::handle x, nb::handle memory, const nb
   AttentionExtras extras(return_weights, return_lse);
   nb::object result = call.output(
       args.out, Sizes(leading_axes(args.x, 1)).then(layer.out_width).shape(), args.x.dtype, out);
+  put_batch_first("x", args.x, batch_first);
+  put_batch_first("memory", args.memory, batch_first);
+  put_batch_first("out", args.out, batch_first);
+  if (torch_masks) {
+    read_as_torch_mask(attention, options.contains("mask_true_hides"),
+                       args.x.rank == 3 ? args.x.shape[0] : 1, layer.heads);
+  }
+  settle_head_axis("mask", attention.mask, args.x);
+  settle_head_axis("block_mask", attention.block_mask, args.x);
 
   WriteLock lock;
   if (cache != nullptr) {
     lock = acquire<WriteLock>(cache->mutex);
     args.cache = cache->object.get();
   }
+  const int64_t cached = softlane_kv_cache_length(args.cache);
   const Shape batches = leading_axes(args.x, 2);
   const int64_t new_keys = size_from_end(memory.is_none() ? args.x : args.memory, 2);
   extras.create(call, attention,
                 Sizes(batches).then(layer.heads).then(size_from_end(args.x, 2)).shape(),
-                softlane_kv_cache_length(args.cache) + new_keys, args.x.dtype);
+                cached + new_keys, args.x.dtype);
   const auto describe = [&] {
     std::vector<Batched> tensors = batched_tensors(attention);
     tensors.insert(tensors.end(), {{"x", &args.x, 2},
@@ -84,6 +148,7 @@ nb::object forward(const Layer& layer, nb::handle x, nb::handle memory, const nb
   run_batches(call, batches, describe, [&](const softlane_context* context) {
     return softlane_mha_forward(layer.object.get(), &args, context);
   });
+  undo_if_signalled(args.cache, cached);
   return extras.results(std::move(result));
 }
 

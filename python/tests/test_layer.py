@@ -52,6 +52,65 @@ def test_rope_and_a_cache(rng):
         assert (len(cache), shares.shape) == (9, (4, 3, 9))
 
 
+@pytest.fixture
+def layer(rng):
+    weights, biases = random_weights(rng)
+    return MultiHeadAttention(*weights, 4, *biases)
+
+
+def test_with_a_cache_several_tokens_give_what_single_ones_give(rng, layer):
+    x, memory = normal(rng, 9, 10), normal(rng, 5, 10)
+    cache = layer.new_cache()
+    steps = np.concatenate([layer(token[None], cache=cache) for token in x])
+    assert_same_bits(layer(x, cache=layer.new_cache()), steps)
+    assert_same_bits(layer(x, x, cache=layer.new_cache()), steps)
+    assert_same_bits(layer(x, causal=False, cache=layer.new_cache()), layer(x))
+    assert_same_bits(layer(x, memory, cache=layer.new_cache()), layer(x, memory))
+
+
+@pytest.mark.parametrize("options", [{"causal": True}, {"window": (3, 1)}, {"alibi": 0.5}])
+def test_rope_turns_a_query_by_its_place_among_the_keys(rng, layer, options):
+    x, options = normal(rng, 2, 9, 10), {"rope": {"offset": 4}, **options}
+    whole = layer(x, **options)
+    assert_same_bits(layer(x[:, 6:], x, **options), whole[:, 6:])
+    assert_same_bits(layer(x[:, 2:5], x, query_offsets=2, **options), whole[:, 2:5])
+    last = np.stack([x[0, 7:], x[1, 3:5]])
+    padded = layer(last, x, key_lengths=[9, 5], **options)
+    assert_same_bits(padded[1], layer(x[1, :5], **options)[3:])
+
+
+def test_rope_over_a_cached_memory_needs_the_queries_places(rng, layer):
+    x, memory, cache = normal(rng, 4, 10), normal(rng, 6, 10), layer.new_cache()
+    first = layer(x[:2], memory, rope=True, cache=cache)
+    with pytest.raises(ValueError, match=r"^query_offsets: is required"):
+        layer(x[2:], memory[:0], rope=True, cache=cache)
+    rest = layer(x[2:], memory[:0], rope=True, cache=cache, query_offsets=2)
+    assert_same_bits(np.concatenate([first, rest]), layer(x, memory, rope=True))
+
+
+@pytest.mark.parametrize("name", ["mask", "block_mask"])
+@pytest.mark.parametrize(("batch", "mask_batch"), [((4,), (4,)), ((3, 4), (4,)), ((4, 4), (4, 4))])
+def test_a_mask_for_each_sequence_is_never_spread_over_the_heads(
+    rng, layer, name, batch, mask_batch
+):
+    x, mask = normal(rng, *batch, 5, 10), rng.random((*mask_batch, 1, 5)) < 0.6
+    options = {"block_size": 1} if name == "block_mask" else {}
+    with pytest.raises(ValueError, match=rf"^{name}: .* counts sequences or heads"):
+        layer(x, **{name: mask}, **options)
+    out = layer(x, **{name: mask[..., None, :]}, **options)
+    assert_close(
+        out[(1,) * len(batch)], layer(x[(1,) * len(batch)], mask=mask[(1,) * len(mask_batch)])
+    )
+
+
+@pytest.mark.parametrize("batch", [(), (3,), (2, 2)])
+def test_a_mask_for_each_head_needs_no_batch_axis_where_that_is_clear(rng, layer, batch):
+    x, bias = normal(rng, *batch, 5, 10), normal(rng, 4, 5, 5)
+    assert_same_bits(
+        layer(x, mask=bias), layer(x, mask=bias.reshape((1,) * len(batch) + bias.shape))
+    )
+
+
 def test_one_head_without_an_output_projection():
     w_q = [[0, 1], [0, 1], [2, 0], [1, 0]]
     w_k = [[1, -1], [0, 1], [1, 1], [0, 1]]
@@ -81,8 +140,13 @@ def test_loaders_take_plain_mappings(rng):
     gpt2 = {"h.0.attn.c_attn.weight": fused, "h.0.attn.c_proj.weight": w_o}
     names = "self.query", "self.key", "self.value", "output.dense"
     bert = {f"{name}.weight": w.T for name, w in zip(names, (w_q, w_k, w_v, w_o), strict=True)}
+    gpt2["h.0.attn.bias"] = np.tri(3)
+    causal = MultiHeadAttention(w_q, w_k, w_v, w_o, 2)(x, causal=True)
+    assert_same_bits(MultiHeadAttention.from_gpt2(gpt2, 2, prefix="h.0.attn")(x), causal)
+    for extra in "self.distance_embedding.weight", "self.query.lora_A.weight", "ln.weight":
+        with pytest.raises(ValueError, match=rf"^source: has '{extra}'"):
+            MultiHeadAttention.from_bert({**bert, extra: w_o}, 2)
     for layer in (
-        MultiHeadAttention.from_gpt2(gpt2, 2, prefix="h.0.attn"),
         MultiHeadAttention.from_bert(bert, 2),
         MultiHeadAttention.from_torch({"in_proj_weight": fused.T, "out_proj.weight": w_o.T}, 2),
     ):
