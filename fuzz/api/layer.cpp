@@ -86,7 +86,9 @@ void try_layer(Random& random, Context context) {
       .sinks = sinks});
   auto rope =
       sized(softlane_rope_args{.offset = random.between(0, 3), .interleaved = random.one_in(2)});
-  const bool rotates = random.one_in(2);
+  // Queries over a cached memory have no positions unless an option gives them some.
+  const bool has_positions = !cross || earlier == 0 || attention.causal != SOFTLANE_NOT_CAUSAL;
+  const bool rotates = random.one_in(2) && has_positions;
   auto args = sized(softlane_mha_forward_args{.x = x,
                                               .memory = memory,
                                               .out = out,
