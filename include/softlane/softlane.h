@@ -9,6 +9,7 @@
 #include "softlane/linear_attention.h"
 #include "softlane/matmul.h"
 #include "softlane/position.h"
+#include "softlane/quantize.h"
 #include "softlane/softmax.h"
 
 #endif

@@ -145,6 +145,18 @@ SOFTLANE_WRAP(sinusoidal_positions)
 SOFTLANE_WRAP(matmul)
 #undef SOFTLANE_WRAP
 
+inline void quantize(softlane_quantize_args args, Context context = {}) {
+  args = sized(args);
+  context = sized(context);
+  check(softlane_quantize(&args, &context));
+}
+
+inline void dequantize(softlane_dequantize_args args, Context context = {}) {
+  args = sized(args);
+  context = sized(context);
+  check(softlane_dequantize(&args, &context));
+}
+
 // ---- Objects ----
 
 // Owns one object of the C ABI; get() gives it to an argument struct.

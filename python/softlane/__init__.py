@@ -22,6 +22,7 @@ from softlane._machine import available_isas, cpu_name, default_threads, isa
 from softlane._matmul import PackedMatrix, matmul
 from softlane._plot import plot_weights
 from softlane._position import rope, sinusoidal_positions
+from softlane._quantize import Quantized, dequantize, quantize
 from softlane._softmax import (
     log_softmax,
     log_softmax_backward,
@@ -39,12 +40,14 @@ __all__ = [
     "LinearState",
     "MultiHeadAttention",
     "PackedMatrix",
+    "Quantized",
     "RopeOptions",
     "attention",
     "attention_backward",
     "available_isas",
     "cpu_name",
     "default_threads",
+    "dequantize",
     "isa",
     "linear_attention",
     "log_softmax",
@@ -52,6 +55,7 @@ __all__ = [
     "matmul",
     "merge",
     "plot_weights",
+    "quantize",
     "rope",
     "sinusoidal_positions",
     "softmax",

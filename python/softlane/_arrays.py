@@ -37,8 +37,20 @@ def dtype_code(dtype: DType) -> int:
     return _core.DTYPES[name]
 
 
+def dtype_name(code: int) -> str:
+    """Return the name of the element type that has this code."""
+    return next(name for name, known in _core.DTYPES.items() if known == code)
+
+
+def is_torch_tensor(value: object) -> bool:
+    """Return whether this is a PyTorch tensor, without importing PyTorch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def to_numpy(name: str, value: Array) -> NDArray[Any]:
     """Return the argument as a plain NumPy array."""
+    if hasattr(value, "_stored"):
+        raise TypeError(f"{name}: cannot be a Quantized; pass softlane.dequantize({name})")
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(value, masked.MaskedArray):
         raise TypeError(

@@ -48,7 +48,8 @@ def attention(
     Args:
         q: [..., heads, n, dim] or [n, dim].
         k: [..., kv_heads, m, dim]. Each KV head serves heads / kv_heads query heads.
-        v: [..., kv_heads, m, value_dim].
+            It may also be a `Quantized` or an fp8 array, which is read in place.
+        v: [..., kv_heads, m, value_dim], likewise. Its type may differ from k's.
         mask: Broadcasts to [..., heads, n, m]. Boolean: True is visible. Float: added.
         causal: True takes the queries for the last n of the m tokens; "top_left" for the first.
         scale: By default 1 / sqrt(dim).

@@ -2,17 +2,20 @@
 
 #include "batches.h"
 #include "options.h"
+#include "quantize.h"
 #include "scalars.h"
 
 namespace softlane::python {
 namespace {
 
-void read_inputs(Call& call, nb::handle q, nb::handle k, nb::handle v, const nb::dict& options,
-                 softlane_attention_args& args) {
-  args.q = call.input("q", q, 2);
-  args.k = call.input("k", k, 2, Role::kKeys);
-  args.v = call.input("v", v, 2, Role::kKeys);
-  read_attention_options(call, options, args);
+bool is_fp8(const Tensor& tensor) {
+  return tensor.dtype == SOFTLANE_F8_E4M3 || tensor.dtype == SOFTLANE_F8_E5M2;
+}
+
+// The gradients take no stored type, so fp8 is widened.
+Tensor read_for_gradients(Call& call, const char* name, nb::handle value) {
+  const Tensor tensor = call.input(name, value, 2, Role::kKeys);
+  return is_fp8(tensor) ? call.input(name, value, 2) : tensor;
 }
 
 // Bad starts give some width that fits; the library then says what is wrong with them.
@@ -48,7 +51,10 @@ nb::object attention(nb::handle q, nb::handle k, nb::handle v, const nb::dict& o
                      nb::handle threads, nb::handle isa) {
   Call call(q, threads, isa);
   softlane_attention_args args{sizeof args};
-  read_inputs(call, q, k, v, options, args);
+  args.q = call.input("q", q, 2);
+  args.k = read_stored(call, "k", k);
+  args.v = read_stored(call, "v", v);
+  read_attention_options(call, options, args);
   AttentionExtras extras(return_weights, return_lse);
 
   const Shape rows = leading_axes(args.q, 1);
@@ -76,7 +82,10 @@ nb::object attention_backward(nb::handle grad_out, nb::handle q, nb::handle k, n
                               nb::handle threads, nb::handle isa) {
   Call call(q, threads, isa);
   softlane_attention_args forward{sizeof forward};
-  read_inputs(call, q, k, v, options, forward);
+  forward.q = call.input("q", q, 2);
+  forward.k = read_for_gradients(call, "k", k);
+  forward.v = read_for_gradients(call, "v", v);
+  read_attention_options(call, options, forward);
   forward.out = call.input("out", out, forward.q.rank);
   forward.lse = call.input("lse", lse, forward.q.rank - 1, Role::kLogSums);
   softlane_attention_backward_args args{sizeof args, &forward};

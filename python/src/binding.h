@@ -38,6 +38,7 @@ void define_layer(nb::module_& module);
 void define_linear_attention(nb::module_& module);
 void define_matmul(nb::module_& module);
 void define_position(nb::module_& module);
+void define_quantize(nb::module_& module);
 void define_softmax(nb::module_& module);
 
 }  // namespace softlane::python

@@ -55,7 +55,8 @@ bool Call::reads(Role role, softlane_dtype dtype) const {
     case Role::kFloats:
       return floats;
     case Role::kKeys:
-      return floats || dtype == SOFTLANE_I8;
+      return floats || dtype == SOFTLANE_I8 || dtype == SOFTLANE_F8_E4M3 ||
+             dtype == SOFTLANE_F8_E5M2;
     case Role::kLogSums:
       return wide;
     case Role::kMask:

@@ -3,6 +3,7 @@
 #include "batches.h"
 #include "options.h"
 #include "owned.h"
+#include "quantize.h"
 #include "scalars.h"
 
 namespace softlane::python {
@@ -44,8 +45,8 @@ void truncate(KVCache& cache, nb::handle length) {
 
 void append(KVCache& cache, nb::handle k, nb::handle v, nb::handle threads, nb::handle isa) {
   Call call(k, threads, isa);
-  const Tensor keys = call.input("k", k, 2, Role::kKeys);
-  const Tensor values = call.input("v", v, 2, Role::kKeys);
+  const Tensor keys = read_stored(call, "k", k);
+  const Tensor values = read_stored(call, "v", v);
   const auto lock = acquire<WriteLock>(cache.mutex);
   call.run([&](const softlane_context* context) {
     return softlane_kv_cache_append(cache.object.get(), &keys, &values, context);

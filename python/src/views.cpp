@@ -10,6 +10,8 @@
 #include <array>
 #include <string_view>
 
+#include "errors.h"
+
 namespace softlane::python {
 namespace {
 
@@ -32,12 +34,20 @@ softlane_dtype type_of(PyArrayObject* array) {
   if (PyArray_ISSIGNED(array)) return integer_type(PyArray_ITEMSIZE(array));
   if (PyArray_ISBOOL(array)) return SOFTLANE_BOOL;
   const std::string_view name = PyArray_DESCR(array)->typeobj->tp_name;
-  return name.ends_with("bfloat16") ? SOFTLANE_BF16 : SOFTLANE_NONE;
+  for (const softlane_dtype dtype : {SOFTLANE_BF16, SOFTLANE_F8_E4M3, SOFTLANE_F8_E5M2}) {
+    if (name.ends_with(softlane_dtype_name(dtype))) return dtype;
+  }
+  return SOFTLANE_NONE;
 }
 
 softlane_dtype type_of(nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
   if (type.lanes != 1) return SOFTLANE_NONE;
+  // DLPack 1.1's codes, which older releases of nanobind do not name.
+  constexpr uint8_t kFloat8E4m3Fn = 10;
+  constexpr uint8_t kFloat8E5m2 = 12;
+  if (type.code == kFloat8E4m3Fn) return SOFTLANE_F8_E4M3;
+  if (type.code == kFloat8E5m2) return SOFTLANE_F8_E5M2;
   switch (static_cast<Code>(type.code)) {
     case Code::Float:
       return float_type(type.bits / 8);
@@ -56,6 +66,10 @@ PyArray_Descr* new_descriptor(softlane_dtype dtype) {
   if (dtype == SOFTLANE_F32) return PyArray_DescrFromType(NPY_FLOAT32);
   if (dtype == SOFTLANE_F16) return PyArray_DescrFromType(NPY_FLOAT16);
   if (dtype == SOFTLANE_F64) return PyArray_DescrFromType(NPY_FLOAT64);
+  if (dtype == SOFTLANE_I8) return PyArray_DescrFromType(NPY_INT8);
+  if (dtype != SOFTLANE_BF16) {
+    fail_type("dtype", std::string("a result cannot be ") + softlane_dtype_name(dtype));
+  }
   nb::object bfloat16 = nb::module_::import_("softlane._arrays").attr("numpy_bfloat16")();
   return reinterpret_cast<PyArray_Descr*>(bfloat16.release().ptr());
 }

@@ -25,7 +25,7 @@ std::optional<Tensor> view_numpy(nb::handle array);
 std::optional<Tensor> view_dlpack(const nb::dlpack::dltensor& source);
 std::optional<Tensor> view_dlpack(const Lease& lease);
 
-// An uninitialised row-major array, of any float type.
+// An uninitialised row-major array, of any float type or int8.
 nb::object new_numpy_array(Shape shape, softlane_dtype dtype);
 
 }  // namespace softlane::python

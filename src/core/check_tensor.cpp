@@ -8,17 +8,6 @@
 namespace softlane::detail {
 namespace {
 
-void check_type(const char* name, DType dtype, Types types) {
-  if (element_size(dtype) != 0 && (types & type_bit(dtype)) != 0) return;
-  std::string allowed;
-  for (DType known = SOFTLANE_F32; element_size(known) != 0; ++known) {
-    if ((types & type_bit(known)) == 0) continue;
-    allowed.append(allowed.empty() ? "" : ", ").append(softlane_dtype_name(known));
-  }
-  fail_with(SOFTLANE_INVALID_TYPE, name, "its element type is ", softlane_dtype_name(dtype),
-            ", but must be one of: ", allowed);
-}
-
 bool product_fits(int64_t a, int64_t b, int64_t& product) {
   return !__builtin_mul_overflow(a, b, &product) && product <= kMaxElements &&
          product >= -kMaxElements;
@@ -59,6 +48,17 @@ std::string shape_text(Shape shape) {
   std::string text = "[";
   for (const int64_t size : shape) text.append(text.size() > 1 ? ", " : "") += std::to_string(size);
   return text + "]";
+}
+
+void check_type(const char* name, DType dtype, Types types) {
+  if (element_size(dtype) != 0 && (types & type_bit(dtype)) != 0) return;
+  std::string allowed;
+  for (DType known = SOFTLANE_F32; element_size(known) != 0; ++known) {
+    if ((types & type_bit(known)) == 0) continue;
+    allowed.append(allowed.empty() ? "" : ", ").append(softlane_dtype_name(known));
+  }
+  fail_with(SOFTLANE_INVALID_TYPE, name, "its element type is ", softlane_dtype_name(dtype),
+            ", but must be one of: ", allowed);
 }
 
 void check_tensor(const char* name, const Tensor& tensor, Types types, int min_rank, int max_rank) {

@@ -39,6 +39,8 @@ struct Shape : std::span<const int64_t> {
 inline Shape shape_of(const Tensor& tensor) { return {tensor.shape, tensor.shape + tensor.rank}; }
 std::string shape_text(Shape shape);
 
+void check_type(const char* name, DType dtype, Types types);
+
 // The tensor is there, with a type and rank allowed, and no size or offset of it can overflow.
 // The functions below take tensors that have passed this.
 void check_tensor(const char* name, const Tensor& tensor, Types types, int min_rank = 0,

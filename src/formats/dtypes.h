@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 
 #include "softlane/base.h"
 
@@ -15,29 +16,32 @@ struct DTypeFacts {
   const char* name;
   int64_t block_elements;
   int64_t block_bytes;
+  double limit = 0;  // finite elements of a magnitude below this can be stored
 };
 
 inline constexpr int64_t kBlockElements = 32;
+inline constexpr double kLargestF16 = 65504;
 
-// Indexed by softlane_dtype.
+// Indexed by softlane_dtype. A float's limit is halfway past its largest number, and a block type's
+// keeps the block's scale and minimum within f16.
 inline constexpr auto kDTypes = std::to_array<DTypeFacts>({
     {"none", 1, 0},
-    {"float32", 1, 4},
-    {"float16", 1, 2},
-    {"bfloat16", 1, 2},
-    {"int8", 1, 1},
+    {"float32", 1, 4, 0x1.FFFFFFp127},
+    {"float16", 1, 2, 65520},
+    {"bfloat16", 1, 2, 0x1.FFp127},
+    {"int8", 1, 1, 0x1p116},  // in the KV cache, whose rotation must not overflow
     {"bool", 1, 1},
     {"int32", 1, 4},
     {"int64", 1, 8},
-    {"float64", 1, 8},
-    {"q8_0", kBlockElements, 34},
-    {"q4_0", kBlockElements, 18},
-    {"q4_1", kBlockElements, 20},
-    {"q5_0", kBlockElements, 22},
-    {"q5_1", kBlockElements, 24},
-    {"iq4_nl", kBlockElements, 18},
-    {"float8_e4m3fn", 1, 1},
-    {"float8_e5m2", 1, 1},
+    {"float64", 1, 8, std::numeric_limits<double>::infinity()},
+    {"q8_0", kBlockElements, 34, 127 * kLargestF16},
+    {"q4_0", kBlockElements, 18, 8 * kLargestF16},
+    {"q4_1", kBlockElements, 20, 65520},
+    {"q5_0", kBlockElements, 22, 16 * kLargestF16},
+    {"q5_1", kBlockElements, 24, 65520},
+    {"iq4_nl", kBlockElements, 18, 100 * kLargestF16},  // its fitted scale can pass max / 127
+    {"float8_e4m3fn", 1, 1, 464},
+    {"float8_e5m2", 1, 1, 61440},
 });
 static_assert(kDTypes.size() == SOFTLANE_F8_E5M2 + 1);
 

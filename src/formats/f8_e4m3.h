@@ -1,7 +1,7 @@
 // fp8 with 4 bits of exponent and 3 of mantissa. It has no infinity; all seven bits set is NaN.
 #pragma once
 
-#include "formats/format.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -21,6 +21,10 @@ class Format<SOFTLANE_F8_E4M3> {
     const auto carried =
         hn::And(hn::Add(shifted, hn::Set(kShorts, 0x80)), hn::Set(kShorts, 0x4000));
     return hn::Mul(from_f16_bits(hn::Xor(shifted, carried)), splat(256));
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    encode_fp8<3>(x, group, /*infinity=*/0x7F, /*nan=*/0x7F);
   }
 
  private:

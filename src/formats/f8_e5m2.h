@@ -1,7 +1,7 @@
 // fp8 with 5 bits of exponent and 2 of mantissa: the upper half of an f16.
 #pragma once
 
-#include "formats/format.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -16,6 +16,10 @@ class Format<SOFTLANE_F8_E5M2> {
     const auto codes =
         hn::PromoteTo(d, hn::LoadU(hn::Rebind<int8_t, Floats>(), bytes_ + v * kLanes));
     return from_f16_bits(hn::ShiftLeft<8>(hn::BitCast(kShorts, codes)));
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    encode_fp8<2>(x, group, /*infinity=*/0x7C, /*nan=*/0x7E);
   }
 
  private:

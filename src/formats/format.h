@@ -9,7 +9,9 @@
 //
 //   explicit Format(const std::byte* group);   may read what the group's elements share
 //   Vec operator[](int v) const;               exactly the elements' values; v is a constant
+//   static void encode(const float* x, std::byte* group);   stores a whole group
 //
+// What is encoded is below the limit in dtypes.h or, unless the type is a block type, not finite.
 // A type that is not a block type may be made at any element, and reads only vector v's bytes.
 #pragma once
 
@@ -31,6 +33,11 @@ class PlainFormat {
   HWY_INLINE explicit PlainFormat(const std::byte* group)
       : elements_(reinterpret_cast<const Element*>(group)) {}
   HWY_INLINE Vec operator[](int v) const { return load(elements_ + v * kLanes); }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    auto* elements = reinterpret_cast<Element*>(group);
+    for (int i = 0; i < kGroupElements; i += kLanes) store(load(x + i), elements + i);
+  }
 
  private:
   const Element* elements_;

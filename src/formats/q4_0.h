@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/codes.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -12,6 +13,10 @@ class Format<SOFTLANE_Q4_0> {
 
   HWY_INLINE Vec operator[](int v) const {
     return hn::Mul(to_floats(hn::Sub(nibbles(group_ + 2, v), hn::Set(kInts, 8))), scale_);
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    store_nibbles(encode_centred<4>(x, group), group + 2);
   }
 
  private:

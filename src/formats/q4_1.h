@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/codes.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -13,6 +14,10 @@ class Format<SOFTLANE_Q4_1> {
 
   HWY_INLINE Vec operator[](int v) const {
     return hn::MulAdd(to_floats(nibbles(group_ + 4, v)), scale_, minimum_);
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    store_nibbles(encode_from_minimum<4>(x, group), group + 4);
   }
 
  private:

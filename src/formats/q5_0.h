@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/codes.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -13,6 +14,12 @@ class Format<SOFTLANE_Q5_0> {
   HWY_INLINE Vec operator[](int v) const {
     const IntVec offset = hn::IfThenZeroElse(fifth_bits(group_ + 2, v), hn::Set(kInts, 16));
     return hn::Mul(to_floats(hn::Sub(nibbles(group_ + 6, v), offset)), scale_);
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    const GroupCodes codes = encode_centred<5>(x, group);
+    store_fifth_bits(codes, group + 2);
+    store_nibbles(codes, group + 6);
   }
 
  private:

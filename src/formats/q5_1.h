@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats/codes.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -15,6 +16,12 @@ class Format<SOFTLANE_Q5_1> {
   HWY_INLINE Vec operator[](int v) const {
     const IntVec fifth = hn::IfThenElseZero(fifth_bits(group_ + 4, v), hn::Set(kInts, 16));
     return hn::MulAdd(to_floats(hn::Or(nibbles(group_ + 8, v), fifth)), scale_, minimum_);
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    const GroupCodes codes = encode_from_minimum<5>(x, group);
+    store_fifth_bits(codes, group + 4);
+    store_nibbles(codes, group + 8);
   }
 
  private:

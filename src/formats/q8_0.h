@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/codes.h"
+#include "formats/encoding.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -12,6 +13,19 @@ class Format<SOFTLANE_Q8_0> {
 
   HWY_INLINE Vec operator[](int v) const {
     return hn::Mul(load(reinterpret_cast<const int8_t*>(group_ + 2) + v * kLanes), scale_);
+  }
+
+  HWY_INLINE static void encode(const float* x, std::byte* group) {
+    const float scale = std::abs(extreme(x)) / 127;
+    store_f16(scale, group);
+    const hn::Rebind<int8_t, Floats> bytes;
+    for (int i = 0; i < kGroupElements; i += kLanes) {
+      const Vec steps = hn::Mul(load(x + i), inverse_of(scale));
+      // Halves round away from 0. Adding a whole half would also carry the float just below one.
+      const Vec nudged = hn::Add(steps, hn::CopySign(splat(0x1.FFFFFEp-2F), steps));
+      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(kInts, nudged)), bytes,
+                 reinterpret_cast<int8_t*>(group + 2) + i);
+    }
   }
 
  private:

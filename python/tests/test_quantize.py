@@ -1,0 +1,86 @@
+import pickle
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import softlane
+from support import assert_same_bits, normal
+
+BLOCK_TYPES = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl"]
+FP8_TYPES = ["float8_e4m3fn", "float8_e5m2"]
+ISAS = [*softlane.available_isas(), "reference"]
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", BLOCK_TYPES)
+def test_the_bytes_are_ggmls(dtype, isa):
+    with np.load(Path(__file__).parent / "data" / "ggml_blocks.npz") as ggml:
+        x, stored, back = ggml["x"], ggml[dtype], ggml[f"{dtype}_back"]
+    np.testing.assert_array_equal(softlane.quantize(x, dtype, isa=isa).data, stored, strict=True)
+    assert_same_bits(softlane.dequantize(softlane.Quantized(stored, dtype), isa=isa), back)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", FP8_TYPES)
+def test_fp8_is_that_of_ml_dtypes(dtype, isa):
+    fp8 = getattr(ml_dtypes, dtype)
+    every_code = np.arange(256, dtype=np.uint8).view(fp8)
+    values = every_code.astype(np.float32)
+    np.testing.assert_array_equal(softlane.dequantize(every_code, isa=isa), values)
+
+    steps = np.sort(values[np.isfinite(values)])
+    ties = (steps[1:] + steps[:-1]) / 2
+    x = np.concatenate([steps, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+    np.testing.assert_array_equal(
+        softlane.quantize(x, fp8, isa=isa).data, x.astype(fp8).view(np.uint8)
+    )
+
+
+def test_a_quantized_wraps_its_bytes(rng):
+    whole = softlane.quantize(normal(rng, 2, 5, 64), "q4_0")
+    assert (whole.shape, whole.dtype, whole.data.shape) == ((2, 5, 64), "q4_0", (2, 5, 36))
+    part = softlane.Quantized(whole.data[::-1, 1::2, 18:], "q4_0")
+    assert np.shares_memory(part.data, whole.data)
+    assert_same_bits(softlane.dequantize(part), softlane.dequantize(whole)[::-1, 1::2, 32:])
+    assert_same_bits(
+        softlane.dequantize(pickle.loads(pickle.dumps(part))), softlane.dequantize(part)
+    )
+    for shape in (0, 32), (3, 0):
+        assert softlane.dequantize(softlane.quantize(np.zeros(shape), "q8_0")).shape == shape
+
+
+def test_bad_input_is_named():
+    x = np.zeros((3, 64), np.float32)
+    data = softlane.quantize(x, "q8_0").data
+    with pytest.raises(ValueError, match=r"^x: .*multiple of 32"):
+        softlane.quantize(x[:, :40], "q8_0")
+    for dtype in "float16", "q4_k", None:
+        with pytest.raises(TypeError, match=r"^dtype: "):
+            softlane.quantize(x, dtype)
+    with pytest.raises(ValueError, match=r"^data: its rows have 68 bytes"):
+        softlane.Quantized(data, "q4_0")
+    with pytest.raises(ValueError, match=r"^data: .*adjacent"):
+        softlane.Quantized(data[:, ::2], "q8_0")
+    with pytest.raises(TypeError, match=r"^data: must hold uint8"):
+        softlane.Quantized(x, "q8_0")
+    with pytest.raises(TypeError, match=r"^x: .*Quantized\(x, dtype\)"):
+        softlane.dequantize(data)
+    with pytest.raises(TypeError, match=r"^x: cannot be a Quantized"):
+        softlane.softmax(softlane.Quantized(data, "q8_0"))
+    x[2, 7] = -500
+    with pytest.raises(ValueError, match=r"^x: its element \[2, 7\] is -500, .* below 464"):
+        softlane.quantize(x, "float8_e4m3fn")
+
+
+@pytest.mark.torch
+def test_tensors_stay_tensors(rng):
+    import torch
+
+    x = torch.from_numpy(normal(rng, 2, 5, 32))
+    stored = softlane.quantize(x, torch.float8_e4m3fn)
+    fp8 = x.to(torch.float8_e4m3fn)
+    assert torch.equal(stored.data, fp8.view(torch.uint8))
+    assert torch.equal(softlane.dequantize(stored), fp8.float())
+    assert torch.equal(softlane.dequantize(fp8), fp8.float())
