@@ -5,7 +5,7 @@
   sweep    shapes around them: lists where a peer wins or the cost jumps
   products the matrix product and the layer, beside OpenBLAS and PyTorch
   kernels  every Google Benchmark entry, on this CPU's best ISA
-  docs     copies the latest results into docs/performance.md
+  docs     copies the latest summary into docs/performance.md
 
 It first installs the current peers in a venv of its own, and builds softlane.
 """

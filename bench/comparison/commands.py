@@ -63,6 +63,9 @@ def _report(results: Results, text: str, stem: Path) -> None:
 def run_peers(options: Namespace, folders: Folders) -> None:
     results = _measure(options, folders, cases.workloads(), 0.02, with_limits=True)
     _report(results, tables.comparison(results), options.output / "peers")
+    summary = tables.summary(results)
+    (options.output / "summary.md").write_text(summary + "\n")
+    print(f"\n{summary}")
     from .chart import draw  # only this command needs Matplotlib
 
     draw(results, options.output / "peers.png")

@@ -1,6 +1,7 @@
 """Results as Markdown, aligned so that it reads well in a terminal too."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -107,6 +108,33 @@ def comparison(results: Results) -> str:
         parts[-1] += " These are not:"
         parts.append(_checks_table(missed))
     return "\n\n".join(parts + _rejections(results))
+
+
+def _span(values: Iterable[float | None], form: str) -> str:
+    known = sorted(filter(None, values))
+    return " to ".join(dict.fromkeys(format(value, form) for value in known[:1] + known[-1:]))
+
+
+def summary(results: Results) -> str:
+    """The manual's table: for each group, the lowest and the highest figure of its workloads."""
+    first = results.thread_counts[0]
+    rows = []
+    for group in dict.fromkeys(timing.group for timing in results.timings):
+        on = [
+            [t for t in results.on(n).values() if t.group == group] for n in results.thread_counts
+        ]
+        rows.append(
+            [
+                group,
+                _span(((best(t, "pytorch") or 0) / ours(t) for t in on[0]), ".2f"),
+                *(_span(map(speedup, timings), ".2f") for timings in on),
+                _span(map(share_of_limit, on[0]), ".0%"),
+            ]
+        )
+    header = ["workloads", f"PyTorch, {_threads(first)}"]
+    header += [f"fastest peer, {_threads(count)}" for count in results.thread_counts]
+    caption = textwrap.fill(results.caption(), 100)
+    return f"{table([*header, 'share of the limit'], rows)}\n\n{caption}"
 
 
 def _cost_over_share(timing: Timing, others: dict[str, Timing]) -> float | None:

@@ -89,10 +89,12 @@ def test_case_names_are_unique():
         assert len(set(names)) == len(names)
 
 
-def test_the_page_keeps_its_prose_and_what_was_not_measured(tmp_path, monkeypatch):
+def test_the_page_gets_each_groups_range_and_keeps_its_prose(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "PAGE", tmp_path / "page.txt")
-    template = "one\n<!-- a -->\n{}\n<!-- end -->\ntwo\n<!-- b -->\nkept\n<!-- end -->\n"
+    template = "one\n<!-- summary -->\n{}\n<!-- end -->\ntwo\n"
     page.PAGE.write_text(template.format("old"))
-    (tmp_path / "a.md").write_text("new \\1\n")
+    summary = tables.summary(results(timing("a", 1, 4), timing("b", 2, 1), timing("c", 1, 2)))
+    assert summary.count("0.50 to 4.00") == 2
+    (tmp_path / "summary.md").write_text(summary)
     page.update_page(tmp_path)
-    assert page.PAGE.read_text() == template.format("new \\1")
+    assert page.PAGE.read_text() == template.format(summary)

@@ -155,6 +155,7 @@ def test_tables_as_people_save_them(run, text, options, note):
         (b"a,b,c\n,1,2\n,4,5\n", "line 2, column 1: is empty"),
         (b",2,3\n4,5,6\n", "line 1, column 1: is empty"),
         (b"N/A,N/A,3\n4,5,6\n", "line 1, column 1: 'N/A'"),
+        (b",a,b\nthe,,\ncat,1,2\n", "line 2, column 2: is empty"),
         (b"1kg,2kg\n4,5\n", "line 1, column 1: '1kg'"),
         (b"1,2,3\nTotal,7,9\n", "line 2, column 1: 'Total'"),
         (b"1,2\n3,1e999\n", "line 2, column 2: '1e999'"),

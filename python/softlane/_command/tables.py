@@ -33,7 +33,7 @@ def read_table(name: str, text: str, options: Namespace) -> NDArray[Any]:
         delimiter = ";"
     rows = _split(text, delimiter)
     if options.header is None:
-        header = list(itertools.takewhile(_is_heading, rows[:-1]))
+        header = _header(rows)
     else:
         header = [row for row in rows if row[0] <= options.header]
     body = rows[len(header) :]
@@ -82,6 +82,15 @@ def _split(text: str, delimiter: str) -> list[Row]:
 
 def _counts_columns(cells: list[str]) -> bool:
     return len(cells) > 1 and cells == [str(column) for column in range(len(cells))]
+
+
+def _header(rows: list[Row]) -> list[Row]:
+    """Return the titles, and the names of the columns. Words below those names are bad data."""
+    header = list(itertools.takewhile(_is_heading, rows[:-1]))
+    for count, (_, cells) in enumerate(header, 1):
+        if len(cells) == len(rows[-1][1]) > 1 and not cells[0].startswith("#"):
+            return header[:count]
+    return header
 
 
 def _is_heading(row: Row) -> bool:
