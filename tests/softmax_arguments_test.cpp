@@ -20,9 +20,9 @@ TEST(SoftmaxArguments, EachFaultIsNamedAndNothingIsWritten) {
   EXPECT_TRUE(refused("x", {.out = out}));
   EXPECT_TRUE(refused("out", {.x = x}));
   EXPECT_TRUE(refused("x", {.x = view(nullptr, SOFTLANE_F32, {3, 40}), .out = out}));
-  EXPECT_TRUE(refused("x", {.x = Array(Shape{}), .out = out}));
+  EXPECT_TRUE(refused("out", {.x = Array(Shape{}), .out = out}));
   EXPECT_TRUE(refused("x", {.x = Array({3, 40}, SOFTLANE_I32), .out = out}));
-  EXPECT_TRUE(refused("x", {.x = Array({3, 40}, SOFTLANE_F64), .out = out}));
+  EXPECT_TRUE(refused("out", {.x = x, .out = Array({3, 40}, SOFTLANE_F64)}));
   EXPECT_TRUE(refused("x", {.x = view(Tensor(x).data, 99, {3, 40}), .out = out}));
   EXPECT_TRUE(
       refused("x", {.x = view(Tensor(x).data, SOFTLANE_F32, {huge, huge}, {0, 0}), .out = out}));

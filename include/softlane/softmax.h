@@ -11,9 +11,10 @@
  * and so does a whole row with nothing visible. */
 typedef struct softlane_softmax_args {
   size_t struct_size;
-  softlane_tensor x;       /* float, rank 1 or more */
-  softlane_tensor out;     /* float, x's shape; may be x itself */
-  softlane_tensor mask;    /* optional, broadcast to x. Bool: true is visible. Float: -inf hides */
+  softlane_tensor x;   /* float, or F64 on every ISA. With no axes, it is one row of one */
+  softlane_tensor out; /* float, x's shape; may be x itself */
+  softlane_tensor
+      mask; /* optional, broadcast to x. Bool: true is visible. Else added: -inf hides */
   int32_t mask_true_hides; /* a bool mask has the opposite sense */
   int32_t log;             /* log-softmax */
   int32_t axis;            /* default: the last. Negative counts from the end */

@@ -38,6 +38,8 @@ struct SoftmaxTuning {
   int64_t tasks_per_worker = 4;
   // A long row's first and last passes are so quick that a call for each block would show.
   int64_t quick_pass_blocks = 8;
+  // About the most that a task does without asking whether the call is interrupted.
+  int64_t elements_between_polls = int64_t{1} << 22;
 };
 
 struct SoftmaxGradientTuning {

@@ -11,6 +11,14 @@
 namespace softlane::detail {
 namespace {
 
+// Rounding a score to f32 could lose its distance from the maximum, so f64 is read as it is.
+Types score_types(const Execution& execution) {
+  return float_types(execution) | type_bit(SOFTLANE_F64);
+}
+
+// A tensor with no axes is one row of one element.
+Tensor as_rows(const Tensor& tensor) { return tensor.rank == 0 ? with_rank(tensor, 1) : tensor; }
+
 // Everything but x, which the backward pass does not use. `shaped` has been checked.
 SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name,
                              const Tensor& shaped, const Execution& execution) {
@@ -18,14 +26,14 @@ SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name
   check_range("axis", axis, -shaped.rank, shaped.rank - 1);
   const float scale = is_set(args.scale, args.has_scale) ? args.scale : 1;
   check_finite("scale", scale);
-  SoftmaxProblem problem{.out = args.out,
+  SoftmaxProblem problem{.out = as_rows(args.out),
                          .axis = axis < 0 ? axis + shaped.rank : axis,
                          .options = {scale, args.log != 0, args.mask_true_hides != 0}};
   if (shaped.shape[problem.axis] > SOFTLANE_MAX_SOFTMAX_WIDTH) {
     fail(name, "its rows are ", shaped.shape[problem.axis], " wide, but the limit is ",
          SOFTLANE_MAX_SOFTMAX_WIDTH);
   }
-  if (check_optional("mask", args.mask, float_types(execution) | type_bit(SOFTLANE_BOOL))) {
+  if (check_optional("mask", args.mask, score_types(execution) | type_bit(SOFTLANE_BOOL))) {
     problem.mask = broadcast_to("mask", args.mask, shape_of(shaped));
   }
   if (problem.options.mask_true_hides && args.mask.dtype != SOFTLANE_BOOL) {
@@ -35,24 +43,24 @@ SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name
 }
 
 SoftmaxProblem check_shapes(const softlane_softmax_args& args, const Execution& execution) {
-  check_tensor("x", args.x, float_types(execution), 1);
-  SoftmaxProblem problem = check_options(args, "x", args.x, execution);
+  check_tensor("x", args.x, score_types(execution));
+  SoftmaxProblem problem = check_options(args, "x", as_rows(args.x), execution);
   check_tensor("out", args.out, float_types(execution));
   check_shape("out", args.out, shape_of(args.x));
-  problem.x = args.x;
+  problem.x = as_rows(args.x);
   return problem;
 }
 
 SoftmaxBackwardProblem check_shapes(const softlane_softmax_backward_args& args,
                                     const Execution& execution) {
   const softlane_softmax_args forward = read_struct("forward", args.forward);
-  check_tensor("out", forward.out, float_types(execution), 1);
-  const SoftmaxProblem checked = check_options(forward, "out", forward.out, execution);
+  check_tensor("out", forward.out, float_types(execution));
+  const SoftmaxProblem checked = check_options(forward, "out", as_rows(forward.out), execution);
   check_tensor("grad_out", args.grad_out, float_types(execution));
   check_shape("grad_out", args.grad_out, shape_of(forward.out));
   check_tensor("grad_x", args.grad_x, float_types(execution));
   check_shape("grad_x", args.grad_x, shape_of(forward.out));
-  return {checked, args.grad_out, args.grad_x};
+  return {checked, as_rows(args.grad_out), as_rows(args.grad_x)};
 }
 
 JacobianProblem check_shapes(const softlane_softmax_jacobian_args& args,
@@ -82,7 +90,7 @@ softlane_status softlane_softmax(const softlane_softmax_args* args,
     const SoftmaxProblem problem = check_shapes(read_struct("args", args), execution);
     check_memory({{"x", problem.x}, {"mask", problem.mask}}, {{"out", problem.out, &problem.x}},
                  execution);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax(problem);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax(problem, execution);
     run_softmax(problem, execution);
   });
 }
@@ -103,7 +111,8 @@ softlane_status softlane_softmax_backward(const softlane_softmax_backward_args* 
                   {"mask", problem.forward.mask},
                   {"grad_out", problem.grad_out}},
                  {{"grad_x", problem.grad_x, &problem.grad_out}}, execution);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax_backward(problem);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE)
+      return reference::softmax_backward(problem, execution);
     run_softmax_backward(problem, execution);
   });
 }
@@ -123,7 +132,8 @@ softlane_status softlane_softmax_jacobian(const softlane_softmax_jacobian_args* 
     const Execution execution = read_context(context);
     const JacobianProblem problem = check_shapes(read_struct("args", args), execution);
     check_memory({{"y", problem.y}}, {{"out", problem.out}}, execution);
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::softmax_jacobian(problem);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE)
+      return reference::softmax_jacobian(problem, execution);
     run_jacobian(problem, execution);
   });
 }

@@ -1,7 +1,9 @@
 // The kernels of softmax's derivatives.
 //
 // The backward pass needs one sum for each row. Term i goes to lane i % 16. After each 256 terms
-// the lanes are added as in the forward pass, and that is added to the row's sum in f64.
+// the lanes are added as in the forward pass, and that is added to the row's sum in f64. That is
+// at most 22 roundings: 17 in a lane, 4 across the lanes and 1 from f64. The rest of the manual's
+// bounds is the exponential and the last three operations.
 #pragma once
 
 #include "core/row_view.h"

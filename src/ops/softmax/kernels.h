@@ -5,6 +5,16 @@
 // i % 16. A lane adds its four terms of a step in turn, then the four steps of a run in turn, then
 // the runs of a block with compensation. Lanes l and l + 8 are then added, then l + 4, l + 2 and
 // l + 1, and the blocks in turn, in f64. Adding zeros changes nothing, so neither does padding.
+//
+// With e = 2^-23 and s a score, a result is within e (8 + 2 |s - max|) of its own size:
+//   s - max               e/2 |s - max|. The rounding of s itself is recovered: see Exponent
+//   the exponential       e (1.4 + 0.12 |s - max|), or 0.5 for 0.12 without FMA; none at s = max
+//   the sum               6 e: 3 roundings in a step, 3 in a run, 2 in a block, 4 across the lanes.
+//                         It also carries the weighted mean of its terms' errors
+//   reciprocal, product   e
+// These add up to more than 8 e, but do not meet: the sum is at its worst only when one term is
+// nearly all of it, and that term is exact. The tests hold the bound on such rows, and on rows of
+// 2^24 whose tail outweighs their peak.
 #pragma once
 
 #include <cmath>
@@ -62,6 +72,10 @@ struct SoftmaxTile {
             options};
   }
   [[nodiscard]] bool is_plain() const { return !mask.present() && x.is_plain() && out.is_plain(); }
+  // Then every row needs f64, and `find_maxima` must not be asked.
+  [[nodiscard]] bool reads_f64() const {
+    return x.dtype == SOFTLANE_F64 || mask.dtype == SOFTLANE_F64;
+  }
   // Then `find_maxima` and `finish` take any number of its blocks at once.
   [[nodiscard]] bool needs_no_scratch() const {
     const int64_t rest = width % kSoftmaxBlock;

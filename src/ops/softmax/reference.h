@@ -4,8 +4,8 @@
 
 namespace softlane::detail::reference {
 
-void softmax(const SoftmaxProblem& problem);
-void softmax_backward(const SoftmaxBackwardProblem& problem);
-void softmax_jacobian(const JacobianProblem& problem);
+void softmax(const SoftmaxProblem& problem, const softlane_context& context);
+void softmax_backward(const SoftmaxBackwardProblem& problem, const softlane_context& context);
+void softmax_jacobian(const JacobianProblem& problem, const softlane_context& context);
 
 }  // namespace softlane::detail::reference

@@ -72,25 +72,37 @@ class SoftmaxPlan {
   int64_t worker_bytes_ = 0;
 };
 
-// Rows of several blocks, by `workers` workers from `first_worker` on.
+// Who works on a tile: one worker within its task, or outside any task the first few workers.
+struct Crew {
+  int first_worker;
+  int workers;
+  const Interruption* within_task;
+
+  [[nodiscard]] bool is_interrupted() const {
+    return within_task != nullptr && within_task->requested();
+  }
+};
+
+// Rows of several blocks.
 class LongRows {
  public:
-  LongRows(const SoftmaxPlan& plan, const Execution& execution, std::byte* memory, int first_worker,
-           int workers)
+  LongRows(const SoftmaxPlan& plan, const Execution& execution, std::byte* memory, const Crew& crew)
       : plan_(plan),
         execution_(execution),
         memory_(memory),
-        first_worker_(first_worker),
-        workers_(workers),
-        results_(plan.memory_of(first_worker, memory).blocks) {}
+        crew_(crew),
+        results_(plan.memory_of(crew.first_worker, memory).blocks) {}
 
   void run(const SoftmaxTile& tile) const {
-    const PerRow maxima = find_maxima(tile);
-    if (!plan_.kernels.needs_f64(tile, maxima.data())) return finish(tile, {maxima.data()}, true);
+    const PerRow maxima = tile.reads_f64() ? PerRow{} : find_maxima(tile);
+    const auto needs_f64 = [&](const SoftmaxTile& rows, const PerRow& of_rows) {
+      return tile.reads_f64() || plan_.kernels.needs_f64(rows, of_rows.data());
+    };
+    if (!needs_f64(tile, maxima)) return finish(tile, {maxima.data()}, true);
     for (int64_t number = 0; number < tile.rows; ++number) {
       const SoftmaxTile row = tile.row(number);
       const PerRow maximum{maxima[number]};
-      if (plan_.kernels.needs_f64(row, maximum.data())) {
+      if (needs_f64(row, maximum)) {
         finish(row, {nullptr, find_f64_maximum(row)});
       } else {
         finish(row, {maximum.data()});
@@ -108,18 +120,20 @@ class LongRows {
   template <class Pass>
   void for_blocks(const SoftmaxTile& tile, Direction direction, int64_t span,
                   const Pass& pass) const {
-    run_tasks(execution_, workers_, workers_, [&](int64_t task, int worker) {
-      const SoftmaxScratch scratch = plan_.memory_of(first_worker_ + worker, memory_).scratch;
-      const int64_t begin = plan_.blocks * task / workers_;
-      const int64_t end = plan_.blocks * (task + 1) / workers_;
-      for (int64_t done = 0; done < end - begin; done += span) {
+    const auto run_share = [&](int64_t task, int worker, const Interruption& interruption) {
+      const SoftmaxScratch scratch = plan_.memory_of(crew_.first_worker + worker, memory_).scratch;
+      const int64_t begin = plan_.blocks * task / crew_.workers;
+      const int64_t end = plan_.blocks * (task + 1) / crew_.workers;
+      for (int64_t done = 0; done < end - begin && !interruption.requested(); done += span) {
         const int64_t count = std::min(span, end - begin - done);
         const int64_t first = direction == Direction::kUp ? begin + done : end - done - count;
         const int64_t column = first * kSoftmaxBlock;
         pass(tile.part(0, tile.rows, column, std::min(count * kSoftmaxBlock, tile.width - column)),
              scratch, Results(results_ + first, count));
       }
-    });
+    };
+    if (crew_.within_task != nullptr) return run_share(0, 0, *crew_.within_task);
+    run_tasks(execution_, crew_.workers, crew_.workers, run_share);
   }
 
   [[nodiscard]] int64_t quick_span(const SoftmaxTile& tile) const {
@@ -156,7 +170,7 @@ class LongRows {
   void finish(const SoftmaxTile& tile, const SoftmaxShifts& shifts, bool use_out = false) const {
     for_blocks(tile, Direction::kUp, 1,
                [&](const SoftmaxTile& part, const auto& scratch, Results results) {
-                 const bool from_out = results[0].masked_in_out && use_out;
+                 const bool from_out = use_out && results[0].masked_in_out;
                  plan_.kernels.sum(from_out ? part.from_out() : part, scratch, shifts,
                                    results[0].of_rows.data());
                });
@@ -174,8 +188,7 @@ class LongRows {
   const SoftmaxPlan& plan_;
   const Execution& execution_;
   std::byte* memory_;
-  int first_worker_;
-  int workers_;
+  Crew crew_;
   BlockResult* results_;
 };
 
@@ -230,34 +243,39 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
   const int64_t tile_rows = rows_per_tile(plan, sheet_at(0));
   const int64_t tiles_per_sheet = ceil_div(grid.rows_per_sheet(), tile_rows);
   const int64_t tiles = tile_count(grid, tile_rows);
+  const int64_t tiles_between_polls =
+      ceil_div(plan.tuning.elements_between_polls, tile_rows * width);
   // In place, reading x has brought `out` into the cache already.
   const bool uncached = element_count(problem.out) >= plan.tuning.uncached_elements &&
                         problem.x.data != problem.out.data;
 
   // Runs a tile from `row` on, and as many more like it as the kernel takes. Returns the rows done.
   const auto run_from = [&](const SoftmaxTile& sheet, int64_t row, int64_t end_row,
-                            int first_worker, int workers) {
+                            const Crew& crew) {
     int64_t rows = std::min(tile_rows, end_row - row);
     // Rows that do not fill a vector would have the whole tile copied, so they go apart.
     if (across && rows > plan.kernels.across_rows) rows -= rows % plan.kernels.lanes;
     SoftmaxTile tile = sheet.part(row, rows, 0, width);
     tile.across = across && goes_across(plan.kernels, tile);
-    if (plan.blocks > 1 && (rows > 1 || workers > 1 || width > kSoftmaxMaxWholeWidth)) {
-      LongRows(plan, execution, memory, first_worker, workers).run(tile);
+    if (plan.blocks > 1 && (rows > 1 || crew.workers > 1 || width > kSoftmaxMaxWholeWidth)) {
+      LongRows(plan, execution, memory, crew).run(tile);
       return rows;
     }
-    const int64_t count = (end_row - row) / rows;
+    const int64_t count = std::min((end_row - row) / rows, tiles_between_polls);
     tile.bypasses_cache = uncached && count * rows * width >= plan.tuning.least_bypassing_elements;
-    plan.kernels.whole(tile, count, plan.memory_of(first_worker, memory).scratch);
+    plan.kernels.whole(tile, count, plan.memory_of(crew.first_worker, memory).scratch);
     return count * rows;
   };
-  const auto run_tiles = [&](int64_t begin, int64_t end, int first_worker, int workers) {
+  const auto run_tiles = [&](int64_t begin, int64_t end, const Crew& crew) {
     for (int64_t number = begin / tiles_per_sheet; number * tiles_per_sheet < end; ++number) {
       const SoftmaxTile sheet = sheet_at(number);
       const int64_t first_tile = number * tiles_per_sheet;
       const int64_t end_row = std::min((end - first_tile) * tile_rows, sheet.rows);
       int64_t row = std::max<int64_t>(begin - first_tile, 0) * tile_rows;
-      while (row < end_row) row += run_from(sheet, row, end_row, first_worker, workers);
+      while (row < end_row) {
+        row += run_from(sheet, row, end_row, crew);
+        if (crew.is_interrupted()) return;
+      }
     }
   };
 
@@ -270,10 +288,12 @@ void run_softmax(const SoftmaxProblem& problem, const Execution& execution) {
   const int64_t shared = left_over < splitters ? tiles - left_over : tiles;
   const int64_t tasks =
       std::min(shared, plan.workers == 1 ? 1 : plan.workers * plan.tuning.tasks_per_worker);
-  run_tasks(execution, plan.workers, tasks, [&](int64_t task, int worker) {
-    run_tiles(shared * task / tasks, shared * (task + 1) / tasks, worker, 1);
-  });
-  if (shared < tiles) run_tiles(shared, tiles, 0, splitters);
+  run_tasks(
+      execution, plan.workers, tasks,
+      [&](int64_t task, int worker, const Interruption& interruption) {
+        run_tiles(shared * task / tasks, shared * (task + 1) / tasks, {worker, 1, &interruption});
+      });
+  if (shared < tiles) run_tiles(shared, tiles, {0, splitters, nullptr});
 }
 
 }  // namespace softlane::detail

@@ -1,8 +1,10 @@
-// The scores of a row in f64, for when they are too large for f32 to give their distance from the
-// maximum, or even to hold them. Only that distance is taken here: the usual passes do the rest.
+// The scores of a row in f64, for when its inputs are f64, or the scores are too large for f32 to
+// give their distance from the maximum. Only that distance is taken here: the usual passes do the
+// rest.
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 
 #include "ops/softmax/kernel/biases.h"
 #include "ops/softmax/kernel/staging.h"
@@ -13,46 +15,77 @@ namespace softmax {
 class F64Row {
  public:
   F64Row(const SoftmaxTile& tile, const SoftmaxScratch& scratch)
-      : staging_(tile, scratch), width_(tile.width), scale_(tile.options.scale) {
-    x_ = staging_.read_x(0).data;
-    if (tile.mask.present()) {
-      mask_ = read_biases(tile.mask, tile.options.mask_true_hides, 1, width_, {scratch.mask}).data;
+      : tile_(tile), staging_(tile, scratch) {
+    assert(tile.rows == 1 && !tile.across);
+    if (tile.x.dtype != SOFTLANE_F64) x_ = staging_.read_x(0).data;
+    if (tile.mask.present() && tile.mask.dtype != SOFTLANE_F64) {
+      mask_ =
+          read_biases(tile.mask, tile.options.mask_true_hides, 1, tile.width, {scratch.mask}).data;
     }
   }
 
+  // Of the shrunk scores: only `gaps` can use it.
   [[nodiscard]] double maximum() const {
     constexpr int kChains = 8;
     double best[kChains];
     std::fill_n(best, kChains, -kInfinity);
-    int64_t i = 0;
-    for (; i + kChains <= width_; i += kChains) {
-      for (int k = 0; k < kChains; ++k) best[k] = std::max(best[k], score(i + k));
-    }
-    for (; i < width_; ++i) best[0] = std::max(best[0], score(i));
+    with_scores([&, width = tile_.width](const auto& score) SOFTLANE_LAMBDA {
+      int64_t i = 0;
+      for (; i + kChains <= width; i += kChains) {
+        for (int k = 0; k < kChains; ++k) best[k] = std::max(best[k], score(i + k));
+      }
+      for (; i < width; ++i) best[0] = std::max(best[0], score(i));
+    });
     return *std::max_element(best, best + kChains);
   }
 
   // score - maximum, as the x of a plain softmax.
   [[nodiscard]] FloatLines gaps(double maximum) const {
+    const int64_t width = tile_.width;
     const double shift = maximum == -kInfinity ? 0 : maximum;
     float* to = staging_.values().data;
-    for (int64_t i = 0; i < width_; ++i) to[i] = static_cast<float>(score(i) - shift);
-    if (mask_ != nullptr) {
-      for (int64_t i = 0; i < width_; ++i) to[i] = mask_[i] == -kInfinity ? -kInfinity : to[i];
+    with_scores([=](const auto& score) SOFTLANE_LAMBDA {
+      for (int64_t i = 0; i < width; ++i) to[i] = static_cast<float>((score(i) - shift) / kShrink);
+    });
+    if (tile_.mask.present()) {
+      with_elements(tile_.mask, mask_, [=](const auto& mask) SOFTLANE_LAMBDA {
+        for (int64_t i = 0; i < width; ++i) to[i] = mask(i) == -kInfinity ? -kInfinity : to[i];
+      });
     }
-    std::fill(to + width_, to + staging_.padded_length(), -kInfinity);
+    std::fill(to + width, to + staging_.padded_length(), -kInfinity);
     return staging_.values();
   }
 
  private:
-  // The product is exact. A hidden element gives -inf or NaN, and neither becomes the maximum.
-  [[nodiscard]] double score(int64_t i) const {
-    return mask_ != nullptr ? scale_ * x_[i] + mask_[i] : scale_ * x_[i];
+  // Scores are kept times this, so that no finite scale, x and mask overflow. It loses no digit.
+  static constexpr double kShrink = 0x1p-130;
+
+  // Calls visit(element), where element(i) reads f64 in place, and any other type from `staged`.
+  template <class Visit>
+  static HWY_INLINE void with_elements(const RowView& row, const float* staged,
+                                       const Visit& visit) {
+    if (row.dtype != SOFTLANE_F64)
+      return visit([=](int64_t i) SOFTLANE_LAMBDA { return staged[i]; });
+    const double* wide = lines_of<double>(row).data;
+    visit([wide, stride = row.column_stride](int64_t i)
+              SOFTLANE_LAMBDA { return wide[i * stride]; });
   }
 
+  // A hidden element's score is -inf or NaN, and neither becomes the maximum.
+  template <class Visit>
+  HWY_INLINE void with_scores(const Visit& visit) const {
+    const double scale = tile_.options.scale * kShrink;
+    with_elements(tile_.x, x_, [&](const auto& x) SOFTLANE_LAMBDA {
+      if (!tile_.mask.present())
+        return visit([=](int64_t i) SOFTLANE_LAMBDA { return scale * x(i); });
+      with_elements(tile_.mask, mask_, [&](const auto& mask) SOFTLANE_LAMBDA {
+        visit([=](int64_t i) SOFTLANE_LAMBDA { return scale * x(i) + kShrink * mask(i); });
+      });
+    });
+  }
+
+  const SoftmaxTile& tile_;
   Staging staging_;
-  int64_t width_;
-  double scale_;
   const float* x_ = nullptr;
   const float* mask_ = nullptr;
 };

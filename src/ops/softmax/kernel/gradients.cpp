@@ -1,6 +1,8 @@
 #include "ops/softmax/gradient_kernels.h"
 
 #include <algorithm>
+#include <cassert>
+#include <cmath>
 
 #include "ops/softmax/kernel/biases.h"
 
@@ -10,6 +12,15 @@ namespace {
 
 constexpr int64_t kChunk = 256;
 constexpr int kParts = kBackwardSumLanes / kLanes;
+
+// Below 2^103, which is half a step of the largest float, a sum makes no difference overflow. A row
+// with a larger one is worked with its gradient times kShrink, which leaves room for 2^24 terms.
+constexpr float kShrink = 0x1p-32F;
+bool needs_shrinking(double sum) { return !(std::abs(sum) < 0x1p100); }
+
+void scale_line(const float* from, float factor, float* to, int64_t width) {
+  for (int64_t i = 0; i < width; i += kLanes) store(hn::Mul(load(from + i), splat(factor)), to + i);
+}
 
 // Adds lanes l and l + half, for ever smaller halves.
 template <class D>
@@ -33,14 +44,20 @@ HWY_INLINE float fold(Vec (&parts)[kParts]) {
 template <bool log, bool masked>
 class BackwardBlock {
  public:
-  BackwardBlock(const SoftmaxBackwardTile& tile, int64_t column, float* spare)
-      : rows_(tile.rows),
+  BackwardBlock(const SoftmaxBackwardTile& tile, int64_t column, float* spare, bool shrunk)
+      : shrunk_(shrunk),
+        rows_(tile.rows),
         width_(std::min(kBackwardBlock, tile.width - column)),
         copy_{spare, round_up(width_, kLanes)},
         grad_x_(tile.grad_x.from(0, column)),
         grad_(whole_vector_lines(tile.grad_out.from(0, column), rows_, width_, copy_)),
         y_(whole_vector_lines(tile.y.from(0, column), rows_, width_,
                               {copy_[rows_], copy_.stride})) {
+    if (shrunk) {
+      assert(rows_ == 1);
+      scale_line(grad_.data, kShrink, copy_.data, width_);
+      grad_ = copy_;
+    }
     if constexpr (masked) {
       biases_ = read_biases(tile.mask.from(0, column), tile.options.mask_true_hides, rows_, width_,
                             {copy_[2 * rows_], copy_.stride});
@@ -81,6 +98,7 @@ class BackwardBlock {
         store(visible(hn::Mul(slope, splat(scale)), row, i), to[row] + i);
       }
     }
+    if (shrunk_) scale_line(to.data, 1 / kShrink, to.data, width_);
     if (!in_place) write_lines(copy_, rows_, width_, grad_x_);
   }
 
@@ -93,6 +111,7 @@ class BackwardBlock {
     return value;
   }
 
+  bool shrunk_;
   int64_t rows_;
   int64_t width_;
   FloatLines copy_;
@@ -102,20 +121,39 @@ class BackwardBlock {
   FloatLines biases_;
 };
 
+// Writes nothing and returns false, if a row needs shrinking and has not had it.
 template <bool log, bool masked>
-HWY_NOINLINE void backward_of(const SoftmaxBackwardTile& tile, float* spare) {
+HWY_NOINLINE bool try_backward(const SoftmaxBackwardTile& tile, float* spare, bool shrunk) {
   double sums[kBackwardMaxRows];
   std::fill_n(sums, tile.rows, 0.0);
   // Up through the blocks for the sums, then down, from the one that is still at hand.
   const int64_t last = (tile.width - 1) / kBackwardBlock * kBackwardBlock;
   for (int64_t column = 0; column <= 2 * last; column += kBackwardBlock) {
-    const BackwardBlock<log, masked> block(tile, std::min(column, 2 * last - column), spare);
+    const BackwardBlock<log, masked> block(tile, std::min(column, 2 * last - column), spare,
+                                           shrunk);
     if (column <= last) block.add_to(sums);
+    for (int64_t row = 0; column == last && !shrunk && row < tile.rows; ++row) {
+      if (needs_shrinking(sums[row])) return false;
+    }
     if (column >= last) block.write(sums, tile.options.scale);
+  }
+  return true;
+}
+
+template <bool log, bool masked>
+void backward_of(const SoftmaxBackwardTile& tile, float* spare) {
+  if (try_backward<log, masked>(tile, spare, false)) return;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const SoftmaxBackwardTile alone{
+        tile.y.from(row), tile.mask.from(row), tile.grad_out.from(row), tile.grad_x.from(row), 1,
+        tile.width,       tile.options};
+    if (!try_backward<log, masked>(alone, spare, false))
+      try_backward<log, masked>(alone, spare, true);
   }
 }
 
 void backward(const SoftmaxBackwardTile& tile, float* spare) {
+  assert(tile.rows > 0 && tile.rows <= kBackwardMaxRows && tile.width > 0);
   if (tile.mask.present()) {
     tile.options.log ? backward_of<true, true>(tile, spare) : backward_of<false, true>(tile, spare);
   } else {
@@ -126,6 +164,7 @@ void backward(const SoftmaxBackwardTile& tile, float* spare) {
 
 void jacobian(const RowView& y_row, int64_t width, int64_t begin, int64_t end, const RowView& out,
               float* spare) {
+  assert(0 <= begin && begin < end && end <= width);
   const float* y = whole_vector_lines(y_row, 1, width, {spare}).data;
   const FloatLines line{spare + round_up(width, kLanes)};
   for (int64_t i = begin; i < end; ++i) {

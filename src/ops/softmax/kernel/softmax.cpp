@@ -2,6 +2,7 @@
 #include "ops/softmax/kernels.h"
 
 #include <bit>
+#include <cassert>
 #include <cmath>
 
 #include "ops/softmax/kernel/f64_row.h"
@@ -35,8 +36,8 @@ HWY_NOINLINE void one_by_one(const SoftmaxTile& tile, const SoftmaxScratch& scra
     HWY_ALIGN float maxima[kLanes];
     HWY_ALIGN float sums[kLanes];
     Passes passes(alone, scratch);
-    passes.find_row_maxima(maxima);
-    const bool in_f64 = needs_f64(alone, maxima);
+    if (!alone.reads_f64()) passes.find_row_maxima(maxima);
+    const bool in_f64 = alone.reads_f64() || needs_f64(alone, maxima);
     if (in_f64) {
       const F64Row scores(alone, scratch);
       passes.use_gaps(scores.gaps(scores.maximum()));
@@ -47,6 +48,12 @@ HWY_NOINLINE void one_by_one(const SoftmaxTile& tile, const SoftmaxScratch& scra
 }
 
 void whole(const SoftmaxTile& first, int64_t count, const SoftmaxScratch& scratch) {
+  assert(first.rows > 0 &&
+         first.rows <= (first.across ? kSoftmaxMaxTileRows : kSoftmaxMaxAlongRows));
+  assert(first.width > 0 &&
+         first.width <= (first.rows == 1 ? kSoftmaxMaxWholeWidth : kSoftmaxBlock));
+  if (first.reads_f64())
+    return one_by_one(first.part(0, count * first.rows, 0, first.width), scratch);
   HWY_ALIGN float maxima[kSoftmaxMaxTileRows];
   HWY_ALIGN float sums[kSoftmaxMaxTileRows];
   Passes passes(first, scratch);
@@ -68,6 +75,8 @@ void whole(const SoftmaxTile& first, int64_t count, const SoftmaxScratch& scratc
 }
 
 bool find_maxima(const SoftmaxTile& tile, const SoftmaxScratch& scratch, float* maxima) {
+  assert(tile.rows <= kSoftmaxMaxAlongRows && !tile.reads_f64());
+  assert(tile.width <= kSoftmaxBlock || tile.needs_no_scratch());
   return Passes(tile, scratch).find_block_maxima(maxima);
 }
 
@@ -77,6 +86,7 @@ double find_f64_maximum(const SoftmaxTile& tile, const SoftmaxScratch& scratch) 
 
 void sum(const SoftmaxTile& tile, const SoftmaxScratch& scratch, const SoftmaxShifts& shifts,
          float* sums) {
+  assert(tile.rows <= kSoftmaxMaxAlongRows && tile.width <= kSoftmaxBlock);
   Passes passes(tile, scratch);
   const bool in_f64 = shifts.of_rows == nullptr;
   in_f64 ? passes.use_gaps(F64Row(tile, scratch).gaps(shifts.of_f64_row))
@@ -86,6 +96,7 @@ void sum(const SoftmaxTile& tile, const SoftmaxScratch& scratch, const SoftmaxSh
 
 void finish(const SoftmaxTile& tile, const SoftmaxScratch& scratch, const SoftmaxShifts& shifts,
             const float* sums) {
+  assert(tile.width <= kSoftmaxBlock || tile.needs_no_scratch());
   const Passes passes(tile, scratch);
   // Only an f32 `out` could hold the terms since `sum`. Otherwise they are made again.
   HWY_ALIGN float unused[kSoftmaxMaxTileRows];
