@@ -1,7 +1,9 @@
 // Joining partial attention results.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "core/log_sum.h"
 #include "support/isa_test.h"
 #include "support/run_tight.h"
 
@@ -9,6 +11,8 @@ namespace softlane::test {
 namespace {
 
 SOFTLANE_ISA_SUITE(Merge);
+
+constexpr double kLargest = std::numeric_limits<float>::max();
 
 struct Part {
   Array out, lse;
@@ -82,13 +86,15 @@ TEST_P(Merge, MeetsItsBoundAndHasOneAnswer) {
     const Shape shape =
         random.pick({Shape{dim}, Shape{33, dim}, Shape{2, 9, 1, dim}, Shape{3, 2, dim}});
     const int64_t count = random.pick({1, 2, 3, 9});
-    const double shift = random.pick({0.0, 1000.0, -1e30});
+    const double shift = random.pick({0.0, 1000.0, -1e9, -1e30});
     std::vector<Part> parts;
     double largest = 0;
     for (int64_t part = 0; part < count; ++part) {
       parts.push_back(
           normal_part(shape, random.bits(),
                       random.pick<softlane_dtype>({SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16})));
+      // F32 could not tell such parts' weights.
+      if (shift < 0 || random.one_in(9)) parts.back().lse = parts.back().lse.copy(SOFTLANE_F64);
       std::vector<double> lses = parts.back().lse.values();
       for (double& lse : lses) lse = random.one_in(5) ? -kInf : lse + shift;
       parts.back().lse.assign(lses);
@@ -108,6 +114,41 @@ TEST_P(Merge, MeetsItsBoundAndHasOneAnswer) {
         merge_into({result.out.scattered(random), result.lse.scattered(random)}, parts, context()),
         {actual.out.copy(SOFTLANE_BF16), actual.lse}));
   }
+}
+
+TEST_P(Merge, WeighsPartsUnderAHugeMaskOrRefusesThem) {
+  const auto part = [](double value, double lse, softlane_dtype dtype) {
+    return Part{Array::of({1}, {value}), Array::of({}, {lse}, dtype)};
+  };
+  for (const Context& how : {context(), kReference}) {
+    for (const double mask : {-1e9, -0x1p64, double{-1e30F}, -kLargest}) {
+      const auto of_keys = [&](double value, double keys) {
+        return part(value, detail::wide_lse(mask, std::log(keys)), SOFTLANE_F64);
+      };
+      const Part two =
+          merge_into({Array({1}), Array({}, SOFTLANE_F64)}, {of_keys(0, 1), of_keys(8, 3)}, how);
+      EXPECT_NEAR(two.out.at({0}), 6, 1e-5) << mask;
+      EXPECT_EQ(static_cast<float>(two.lse.at({})), static_cast<float>(mask));
+      EXPECT_NEAR(merged({two, of_keys(2, 12)}, how).out.at({0}), 3, 1e-5) << mask;
+
+      const Part narrow = part(5, mask, SOFTLANE_F32);
+      EXPECT_TRUE(refuses("lses", [&] { merged({narrow, narrow}, how); })) << mask;
+      EXPECT_EQ(merged({narrow, narrow, part(7, 0, SOFTLANE_F32)}, how).out.at({0}), 7);
+    }
+    const Part coarse = part(5, -1e16, SOFTLANE_F64);
+    EXPECT_TRUE(refuses("lses", [&] { merged({coarse, coarse}, how); }));
+  }
+}
+
+TEST_P(Merge, TheMeanOfTheLargestValuesIsFinite) {
+  std::vector<Part> parts;
+  for (int seed = 0; seed < 7; ++seed) {
+    parts.push_back(normal_part({200, 3}, seed));
+    parts.back().out.fill(-kLargest);
+  }
+  EXPECT_TRUE(within(merged(parts, context()).out, parts[0].out, 18 * kEpsilon * kLargest));
+  parts[3].out.set({5, 1}, -kInf);
+  EXPECT_EQ(merged(parts, context()).out.at({5, 1}), -kInf);
 }
 
 TEST_P(Merge, EmptyPartsHaveNoEffect) {

@@ -1,5 +1,3 @@
-#include "ops/merge/reference.h"
-
 #include <array>
 #include <cstdio>
 
@@ -7,11 +5,15 @@
 #include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
+#include "ops/merge/check_lses.h"
+#include "ops/merge/reference.h"
 #include "ops/merge/schedule.h"
 #include "softlane/attention.h"
 
 namespace softlane::detail {
 namespace {
+
+constexpr Types kLseTypes = type_bit(SOFTLANE_F32) | type_bit(SOFTLANE_F64);
 
 // "outputs[3]", without allocating.
 std::array<char, 32> part_name(const char* array, size_t part) {
@@ -34,10 +36,10 @@ MergeProblem check_shapes(const softlane_merge_args& args, const Execution& exec
     check_tensor(output.data(), args.outputs[part], float_types(execution));
     check_shape(output.data(), args.outputs[part], shape_of(args.out));
     const auto lse = part_name("lses", part);
-    check_tensor(lse.data(), args.lses[part], wide_float_types(execution));
+    check_tensor(lse.data(), args.lses[part], kLseTypes);
     check_shape(lse.data(), args.lses[part], leading);
   }
-  if (check_optional("lse", args.lse, wide_float_types(execution))) {
+  if (check_optional("lse", args.lse, kLseTypes)) {
     check_shape("lse", args.lse, leading);
   }
   return {{args.outputs, parts}, {args.lses, parts}, args.out, args.lse};
@@ -59,7 +61,8 @@ softlane_status softlane_merge(const softlane_merge_args* args, const softlane_c
                     {part_name("lses", part).data(), problem.lses[part]}},
                    results, execution);
     }
-    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::merge(problem);
+    check_lses_can_be_weighed(problem, execution);
+    if (execution.isa == SOFTLANE_ISA_REFERENCE) return reference::merge(problem, execution);
     run_merge(problem, execution);
   });
 }

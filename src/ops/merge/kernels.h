@@ -1,4 +1,8 @@
 // The kernel that joins partial attention results. Parts are added in their order.
+//
+// With P parts and e = 2^-23, `out` is within e (4 + 2 P) max|o|. The weights' exponentials err by
+// at most e (1.4 + ln P) on weighted average, once above and once below the division, and each of
+// the two sums by e P/2.
 #pragma once
 
 #include <array>

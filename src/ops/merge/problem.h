@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "core/tensor.h"
@@ -19,6 +20,10 @@ struct MergeProblem {
     int64_t rows = 1;
     for (int axis = 0; axis < leading_axes(); ++axis) rows *= out.shape[axis];
     return rows;
+  }
+  [[nodiscard]] bool has_f64_lse() const {
+    const auto is_f64 = [](const Tensor& tensor) { return tensor.dtype == SOFTLANE_F64; };
+    return is_f64(lse) || std::ranges::any_of(lses, is_f64);
   }
   [[nodiscard]] bool writes_nothing() const {
     return rows() == 0 || (value_dim() == 0 && !present(lse));

@@ -4,6 +4,6 @@
 
 namespace softlane::detail::reference {
 
-void merge(const MergeProblem& problem);
+void merge(const MergeProblem& problem, const softlane_context& context);
 
 }  // namespace softlane::detail::reference
