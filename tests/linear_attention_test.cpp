@@ -52,7 +52,8 @@ double largest_size(const Array& array) {
 // The bound of docs/linear-attention.md, for normalised elu features.
 double bound(const Inputs& in) {
   const double lowest = std::max(largest_size(in.q), largest_size(in.k));
-  const auto steps = static_cast<double>(48 + in.q.shape()[3]) + in.k.shape()[2] / 5.0;
+  const auto steps =
+      static_cast<double>(48 + in.q.shape()[3]) + std::min<int64_t>(in.k.shape()[2], 8192) / 5.0;
   return kEpsilon * (steps + lowest) * largest_size(in.v);
 }
 
@@ -140,6 +141,97 @@ TEST_P(LinearAttention, OneCallChunksAndDecodeGiveTheSameBits) {
     }
     const Inputs last{in.q.slice(2, 30, 53), in.k, in.v};
     EXPECT_TRUE(same_bits(attend(last, {.causal = 1, .decay = decay}, on), whole.slice(2, 30, 53)));
+  }
+}
+
+Array constant(int64_t tokens, int64_t dim, double value) {
+  return Array::of({}, {value}).broadcast({1, 1, tokens, dim});
+}
+
+TEST_P(LinearAttention, TheMeanOfAConstantDoesNotDrift) {
+  constexpr int64_t kKeys = 1 << 18;
+  const Inputs in{constant(1, 1, 0.3), constant(kKeys, 1, 0.3), constant(kKeys, 1, 0.7)};
+  for (const int causal : {0, 1}) {
+    EXPECT_NEAR(attend(in, {.causal = causal}, context()).at({0, 0, 0, 0}), 0.7, 5e-6);
+  }
+}
+
+TEST_P(LinearAttention, LongSequencesMeetTheBoundAndHaveOneAnswer) {
+  constexpr int64_t kTokens = 3 * 4096 + 21;
+  const Inputs in = random_inputs({1, 2, 2, kTokens, kTokens, 3, 2}, 12);
+  const Array decay = Array::of({2}, {1, 0.99987}, SOFTLANE_F64);
+  EXPECT_TRUE(within(attend(in, {}, context()), attend(in, {}, kReference), 2e-6));
+  const Array whole = attend(in, {.causal = 1, .decay = decay}, context());
+  EXPECT_TRUE(within(whole, attend(in, {.causal = 1, .decay = decay}, kReference), 2e-6));
+
+  const LinearState state({.kv_heads = 2, .head_dim = 3, .value_dim = 2});
+  int64_t first = 0;
+  for (const int64_t end : {4095, 4096, 4097, 4112, 4113, 8190, 8200, 12288, 12289, 12309}) {
+    const Args args{.causal = 1, .decay = decay, .state = state.get()};
+    ASSERT_TRUE(
+        same_bits(attend(in.tokens(first, end), args, context()), whole.slice(2, first, end)))
+        << end;
+    first = end;
+  }
+}
+
+TEST_P(LinearAttention, SumsOutOfRangeAreRefusedButPaddingIsNot) {
+  const auto of = [](double q, double k, double v) {
+    return Inputs{constant(20, 4, q), constant(20, 4, k), constant(20, 4, v)};
+  };
+  for (const int causal : {0, 1}) {
+    const auto refused = [&](const char* name, const Inputs& in) {
+      return refuses(name, [&] { attend(in, {.causal = causal}, context()); });
+    };
+    EXPECT_TRUE(refused("v", of(1, 1, 3e38)));
+    EXPECT_TRUE(refused("v", of(1e20, 1e20, 1e-9)));  // only the divisor overflows
+    EXPECT_TRUE(refused("q", of(-100, 1, 1)));
+    EXPECT_TRUE(refused("q", of(1, -100, 1)));
+    EXPECT_TRUE(refused("q", of(-50, -50, 1)));
+    for (const double padding : {-1e9, -HUGE_VAL}) {
+      EXPECT_TRUE(within(attend(of(1, padding, 1), {.causal = causal}, context()),
+                         constant(20, 4, 0), 0.0));
+    }
+    EXPECT_TRUE(within(attend(of(-30, -30, 1e30), {.causal = causal}, context()),
+                       constant(20, 4, 1e30), 1e25));
+  }
+}
+
+TEST_P(LinearAttention, ACallThatFailsOrIsInterruptedLeavesTheStateAsItWas) {
+  const Inputs in = random_inputs({1, 2, 2, 8400, 8400, 3, 2}, 13);
+  const Array whole = attend(in, {.causal = 1}, context());
+  const LinearState state({.kv_heads = 2, .head_dim = 3, .value_dim = 2});
+  const Args args{.causal = 1, .state = state.get()};
+  int64_t first = 0;
+  for (const int64_t end : {16, 17, 50, 4096, 4200, 4300, 8192, 8300, 8400}) {
+    const Inputs next = in.tokens(first, end);
+    const Inputs bad{next.q.copy(), next.k.copy(), next.v.copy()};
+    for (const Array& x : {bad.q, bad.k}) x.set({0, 1, end - first - 1, 0}, 1e30);
+    EXPECT_TRUE(refuses("v", [&] { attend(bad, args, context()); })) << end;
+
+    int questions_left = 2;
+    Context impatient = context();
+    impatient.interrupted = [](void* left) -> int32_t { return --*static_cast<int*>(left) == 0; };
+    impatient.interrupted_data = &questions_left;
+    EXPECT_TRUE(refuses("interrupted", [&] { attend(next, args, impatient); })) << end;
+
+    ASSERT_EQ(state.length(), first);
+    ASSERT_TRUE(same_bits(attend(next, args, context()), whole.slice(2, first, end))) << end;
+    first = end;
+  }
+}
+
+TEST_P(LinearAttention, ANanFromAnEarlierCallShowsAndIsNoOverflow) {
+  for (const int64_t queries : {0, 20}) {
+    for (const int64_t token : {2, 19}) {
+      const LinearState state({.kv_heads = 1, .head_dim = 8});
+      const Inputs prompt = random_inputs({.n = queries, .m = 20}, 14);
+      prompt.k.set({0, 0, token, 1}, std::nan(""));
+      attend(prompt, {.causal = 1, .state = state.get()}, context());
+      EXPECT_TRUE(
+          same_bits(attend(random_inputs({}, 15), {.causal = 1, .state = state.get()}, context()),
+                    Array({1, 1, 1, 8})));
+    }
   }
 }
 

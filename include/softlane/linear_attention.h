@@ -31,7 +31,8 @@ SOFTLANE_API void softlane_linear_state_destroy(softlane_linear_state* state);
 SOFTLANE_API int64_t softlane_linear_state_length(const softlane_linear_state* state);
 
 /* out_i = sum_j w_ij v_j / sum_j w_ij, with w_ij = decay^(i - j) f(q_i) . f(k_j).
- * Shapes and grouped heads are as in softlane_attention_args. */
+ * Shapes and grouped heads are as in softlane_attention_args. If a sum of finite inputs leaves the
+ * range of f32, the call fails with `out` partly written and `state` as it was. */
 typedef struct softlane_linear_attention_args {
   size_t struct_size;
   softlane_tensor q;
@@ -42,7 +43,7 @@ typedef struct softlane_linear_attention_args {
   softlane_feature_map feature_map;
   int32_t unnormalized;  /* leave out the division */
   int32_t reserved;      /* must be 0 */
-  softlane_tensor decay; /* optional, causal only: float in (0, 1], broadcast to [kv_heads] */
+  softlane_tensor decay; /* optional, causal only: float or F64 in (0, 1]; one, or [kv_heads] */
   softlane_linear_state* state; /* optional, causal only: earlier tokens; takes in the new ones */
 } softlane_linear_attention_args;
 

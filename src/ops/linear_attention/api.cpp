@@ -6,7 +6,6 @@
 
 #include "core/check_memory.h"
 #include "core/check_tensor.h"
-#include "core/element.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
 #include "ops/linear_attention/reference.h"
@@ -25,15 +24,13 @@ struct softlane_linear_state {
     std::vector<double> reference_sums;
   };
 
-  explicit softlane_linear_state(Record given)
-      : record(std::move(given)), memory(floats() * int64_t{sizeof(float)}) {}
+  explicit softlane_linear_state(Record given) : record(std::move(given)), memory(bytes()) {}
 
-  [[nodiscard]] int64_t floats() const {
+  [[nodiscard]] int64_t bytes() const {
     const softlane_linear_state_args& shape = record.shape;
     return shape.batch * shape.kv_heads *
-           softlane::detail::LinearHeadState::floats(shape.head_dim, shape.value_dim);
+           softlane::detail::linear_head_bytes(shape.head_dim, shape.value_dim);
   }
-  [[nodiscard]] float* heads() const { return reinterpret_cast<float*>(memory.data()); }
 
   Record record;
   softlane::detail::Buffer memory;
@@ -118,7 +115,8 @@ LinearProblem check_shapes(const Args& args, const Execution& execution) {
   problem.causal = args.causal == SOFTLANE_CAUSAL;
   problem.elu = args.feature_map == SOFTLANE_FEATURE_MAP_ELU;
   problem.normalized = args.unnormalized == 0;
-  if (check_optional("decay", args.decay, float_types(execution))) {
+  // Near 1, f32 is too coarse for a factor that is applied thousands of times.
+  if (check_optional("decay", args.decay, float_types(execution) | type_bit(SOFTLANE_F64))) {
     if (!problem.causal) fail("decay", "needs causal");
     problem.decay = broadcast_to("decay", args.decay, {problem.kv_heads()});
   }
@@ -126,13 +124,9 @@ LinearProblem check_shapes(const Args& args, const Execution& execution) {
   return problem;
 }
 
-double decay_of(const LinearProblem& problem, int64_t head) {
-  return present(problem.decay) ? load_element(problem.decay, offset_of(problem.decay, head)) : 1;
-}
-
 void check_decay(const LinearProblem& problem) {
   for (int64_t head = 0; present(problem.decay) && head < problem.kv_heads(); ++head) {
-    const double decay = decay_of(problem, head);
+    const double decay = problem.decay_of(head);
     if (!(decay > 0 && decay <= 1)) {
       fail("decay", "must be above 0 and at most 1, but is ", decay, " for head ", head);
     }
@@ -147,8 +141,9 @@ void check_continues(const softlane_linear_state::Record& record, const LinearPr
     fail("state", "cannot pass between the reference and a SIMD ISA");
   }
   for (int64_t head = 0; head < problem.kv_heads(); ++head) {
-    if (record.decay[head] == decay_of(problem, head)) continue;
-    fail("decay", "is ", decay_of(problem, head), " for head ", head,
+    if (static_cast<float>(record.decay[head]) == static_cast<float>(problem.decay_of(head)))
+      continue;
+    fail("decay", "is ", problem.decay_of(head), " for head ", head,
          ", but the state's tokens had ", record.decay[head]);
   }
 }
@@ -157,14 +152,15 @@ void run(const LinearProblem& problem, softlane_linear_state* state, const Execu
   if (execution.isa == SOFTLANE_ISA_REFERENCE) {
     std::vector<double> none;
     if (state == nullptr && element_count(problem.out) == 0) return;
-    reference::linear_attention(problem, state != nullptr ? state->record.reference_sums : none);
+    reference::linear_attention(problem, state != nullptr ? state->record.reference_sums : none,
+                                execution);
     return;
   }
   const Workspace workspace(execution, linear_attention_arena_bytes(problem, execution));
-  run_linear_attention(
-      problem,
-      state != nullptr ? LinearHistory{state->heads(), state->record.length} : LinearHistory{},
-      execution, workspace.arena());
+  run_linear_attention(problem,
+                       state != nullptr ? LinearHistory{state->memory.data(), state->record.length}
+                                        : LinearHistory{},
+                       execution, workspace.arena());
 }
 
 }  // namespace
@@ -185,7 +181,7 @@ softlane_status softlane_linear_state_create(const softlane_linear_state_args* a
     check_range("value_dim", shape.value_dim, 1, SOFTLANE_MAX_HEAD_DIM);
     result =
         new softlane_linear_state({.shape = shape, .decay = std::vector<double>(shape.kv_heads)});
-    std::fill_n(result->heads(), result->floats(), 0.0F);
+    std::fill_n(result->memory.data(), result->bytes(), std::byte{0});
   });
 }
 
@@ -194,7 +190,7 @@ softlane_status softlane_linear_state_fork(const softlane_linear_state* state,
   return guarded([&] {
     softlane_linear_state*& result = require_pointer("fork", fork);
     result = new softlane_linear_state(require_pointer("state", state).record);
-    std::copy_n(state->heads(), state->floats(), result->heads());
+    std::copy_n(state->memory.data(), state->bytes(), result->memory.data());
   });
 }
 
@@ -222,7 +218,7 @@ softlane_status softlane_linear_attention(const softlane_linear_attention_args* 
     record.elu = problem.elu;
     record.by_reference = by_reference;
     for (int64_t head = 0; head < problem.kv_heads(); ++head) {
-      record.decay[head] = decay_of(problem, head);
+      record.decay[head] = problem.decay_of(head);
     }
   });
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/element.h"
+#include "core/interruption.h"
 
 namespace softlane::detail::reference {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 // One KV head of one sequence. The last column of `sums` is the denominator's.
 struct Head {
   const LinearProblem& problem;
+  const softlane_context& context;
   int64_t sequence;
   int64_t kv_head;
   double* sums;
@@ -21,9 +23,9 @@ struct Head {
   }
 
   void take_key(int64_t token) const {
+    throw_if_interrupted(context);
     const Tensor& v = problem.v;
-    const Tensor& decay = problem.decay;
-    const double fade = present(decay) ? load_element(decay, offset_of(decay, kv_head)) : 1;
+    const double fade = problem.decay_of(kv_head);
     std::vector<double> value(problem.value_dim() + 1, 1);
     for (int64_t c = 0; c < problem.value_dim(); ++c) {
       value[c] = load_element(v, offset_of(v, sequence, kv_head, token, c));
@@ -36,6 +38,7 @@ struct Head {
   }
 
   void answer(int64_t head, int64_t token, bool sees_keys) const {
+    throw_if_interrupted(context);
     std::vector<double> total(problem.value_dim() + 1, 0);
     for (int64_t d = 0; sees_keys && d < problem.dim(); ++d) {
       const double query = feature(problem.q, head, token, d);
@@ -63,13 +66,15 @@ struct Head {
 
 }  // namespace
 
-void linear_attention(const LinearProblem& problem, std::vector<double>& sums) {
+void linear_attention(const LinearProblem& problem, std::vector<double>& sums,
+                      const softlane_context& context) {
   const int64_t heads = problem.batch() * problem.kv_heads();
   const int64_t size = problem.dim() * (problem.value_dim() + 1);
-  std::vector<double> next = sums;  // so that running out of memory loses nothing
+  std::vector<double> next = sums;  // so that a call that fails loses nothing
   next.resize(heads * size);
   for (int64_t head = 0; head < heads; ++head) {
-    Head{problem, head / problem.kv_heads(), head % problem.kv_heads(), next.data() + head * size}
+    Head{problem, context, head / problem.kv_heads(), head % problem.kv_heads(),
+         next.data() + head * size}
         .run();
   }
   sums = std::move(next);

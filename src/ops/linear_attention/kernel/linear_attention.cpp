@@ -7,9 +7,13 @@
 // across lanes.
 #include "ops/linear_attention/kernels.h"
 
+#include <algorithm>
 #include <array>
+#include <cassert>
+#include <cmath>
 #include <limits>
 
+#include "ops/linear_attention/kernel/periods.h"
 #include "ops/linear_attention/kernel/tiles.h"
 #include "simd/math.h"
 #include "simd/read_block.h"
@@ -54,31 +58,39 @@ class Head {
     }
   }
 
-  void run_causal() {
+  void run_causal(const Interruption& interruption) {
     const int64_t lag = problem_.keys() - problem_.queries();  // query i sits with key i + lag
     write_zeros(task_.first_query, std::min(task_.end_query, -lag));
     for (int64_t key = 0; key < task_.end_query + lag;) {
       const int64_t slot = (task_.earlier_tokens + key) % kChunkTokens;
       const int64_t count = std::min(kChunkTokens - slot, task_.end_query + lag - key);
+      if (task_.earlier_tokens + key - state_.marks->closed_tokens == kChunkTokens) {
+        if (interruption.requested()) return;
+        close_chunk(kChunkTokens, key);
+      }
       take_keys({slot, slot + count, key});
       const int64_t unasked = std::max<int64_t>(0, task_.first_query + lag - key);
       if (unasked < count) answer({slot + unasked, slot + count, key + unasked - lag});
       key += count;
-      if (slot + count == kChunkTokens) close_chunk(kChunkTokens, key);
     }
   }
 
-  void run_full() {
+  void run_full(const Interruption& interruption) {
     for (int64_t key = 0; key < problem_.keys(); key += kChunkTokens) {
       const int64_t count = std::min(kChunkTokens, problem_.keys() - key);
+      if (interruption.requested()) return;
       take_keys({0, count, key});
       close_chunk(count, key + count);
     }
+    if (problem_.keys() >= kPeriodTokens) add_older_periods(state_);
     if (problem_.keys() == 0) return write_zeros(task_.first_query, task_.end_query);
     for (int64_t query = task_.first_query; query < task_.end_query; query += kChunkTokens) {
+      if (interruption.requested()) return;
       answer({0, std::min(kChunkTokens, task_.end_query - query), query});
     }
   }
+
+  [[nodiscard]] const LinearDoubts& doubts() const { return doubts_; }
 
  private:
   // decay^i at [i], for i from -kChunkTokens, where it is 0, to kChunkTokens.
@@ -139,6 +151,8 @@ class Head {
     const int64_t value_width = value_width_;
     const LinearHeadState state = state_;
     const float fade = powers()[count];
+    // Without a causal query in between, `sums` itself can start each period from zero.
+    const bool keeps_recent = problem_.causal && state.marks->closed_tokens >= kPeriodTokens;
     for (int64_t c = 0; c < width; c += kLanes) {
       Vec sum = zero();
       for (int64_t j = 0; j < count; ++j) {
@@ -147,6 +161,9 @@ class Head {
         sum = hn::Add(sum, key);
       }
       store(mul_add(load(state.key_sum + c), fade, sum), state.key_sum + c);
+      if (!keeps_recent) continue;
+      float* recent = state.recent + dim_ * value_width + c;
+      store(mul_add(load(recent), fade, sum), recent);
     }
     ChunkPrefetch keys(problem_.k, task_.sequence, task_.kv_head, next_key);
     ChunkPrefetch values(problem_.v, task_.sequence, task_.kv_head, next_key);
@@ -154,19 +171,26 @@ class Head {
       keys.fetch_row();
       values.fetch_row();
       tile.add_product(state.keys + row, 1, width, state.values + c, value_width, count);
-      float* corner = state.sums + row * value_width + c;
-      tile.for_each([&](Vec& sum, int r, int v) SOFTLANE_LAMBDA {
-        float* at = corner + r * value_width + v * kLanes;
-        store(mul_add(load(at), fade, sum), at);
-      });
+      const auto add_to = [&](float* sums) SOFTLANE_LAMBDA {
+        float* corner = sums + row * value_width + c;
+        tile.for_each([&](Vec& sum, int r, int v) SOFTLANE_LAMBDA {
+          float* at = corner + r * value_width + v * kLanes;
+          store(mul_add(load(at), fade, sum), at);
+        });
+      };
+      add_to(state.sums);
+      if (keeps_recent) add_to(state.recent);
     });
+    state.marks->closed_tokens += count;
+    if (state.marks->closed_tokens % kPeriodTokens == 0)
+      end_period(state, task_.decay, problem_.causal);
   }
 
   void answer(Slots slots) {
     for (int64_t head = first_head(); head < end_head(); ++head) {
       read_features(problem_.q, head, slots, scratch_.queries);
       for (int64_t lane = slots.first / kLanes * kLanes; lane < slots.end; lane += kLanes) {
-        score(lane, problem_.causal ? std::min(lane + kLanes, slots.end) : 0);
+        score(lane, slots);
       }
       if (is_like_chunk(problem_.out)) {
         weigh_values(head, slots, row_of(problem_.out, head, slots.token), problem_.out.strides[2]);
@@ -190,8 +214,25 @@ class Head {
                       SOFTLANE_LAMBDA { store(sum, &scores_[first + row][lane]); });
   }
 
-  // The scores and divisors of the queries in the slots from `lane` on, over `keys` open keys.
-  HWY_NOINLINE void score(int64_t lane, int64_t keys) {
+  HWY_INLINE void doubt_weight_sums(Vec sums, Vec slot, Slots slots) {
+    const Mask asked = hn::And(hn::Ge(slot, splat(static_cast<float>(slots.first))),
+                               hn::Lt(slot, splat(static_cast<float>(slots.end))));
+    const Vec size = hn::IfThenElse(asked, hn::Abs(sums), splat(1));
+    if (!hn::AllTrue(kFloats, hn::Lt(size, splat(kInfinity)))) doubts_.non_finite = true;
+    if (hn::AllFalse(kFloats, hn::Lt(size, splat(kLeastWeightSum)))) return;
+    HWY_ALIGN float sizes[kLanes];
+    store(size, sizes);
+    const int64_t first_query = slots.token - slots.first + static_cast<int64_t>(hn::GetLane(slot));
+    for (int i = 0; i < kLanes; ++i) {
+      if (!(sizes[i] < kLeastWeightSum)) continue;
+      doubts_.first_faint_query = std::min(doubts_.first_faint_query, first_query + i);
+      doubts_.end_faint_query = std::max(doubts_.end_faint_query, first_query + i + 1);
+    }
+  }
+
+  // The scores and divisors of the queries in one vector of slots, from `lane` on.
+  HWY_NOINLINE void score(int64_t lane, Slots slots) {
+    const int64_t keys = problem_.causal ? std::min(lane + kLanes, slots.end) : 0;
     constexpr int kHalf = kChunkTokens / 2;
     transpose_lines(static_cast<const float*>(scratch_.queries) + lane * width_, width_,
                     scratch_.query_lanes, kLanes, round_up(dim_, 4));
@@ -206,12 +247,13 @@ class Head {
       store(weight, &scores_[1 + j][lane]);
       sum = hn::IfThenElse(hn::Lt(slot, splat(static_cast<float>(j))), sum, hn::Add(sum, weight));
     }
+    if (problem_.normalized) doubt_weight_sums(sum, slot, slots);
     // Weights that sum to 0 give zeros.
     sum = hn::IfThenElse(hn::Eq(sum, zero()), splat(kInfinity), sum);
     store(problem_.normalized ? sum : splat(1), &divisors_[lane]);
   }
 
-  HWY_NOINLINE void weigh_values(int64_t head, Slots slots, float* to, int64_t to_row) const {
+  HWY_NOINLINE void weigh_values(int64_t head, Slots slots, float* to, int64_t to_row) {
     const int64_t value_width = value_width_;
     const int64_t next = slots.token + slots.end - slots.first;
     ChunkPrefetch queries(problem_.q, task_.sequence, head, next);
@@ -240,9 +282,13 @@ class Head {
         }
       }
       float* corner = to + (i - slots.first) * to_row + c;
+      Vec differences = zero();  // x - x has no bit set, unless x is NaN or infinite
       tile.for_each([&](Vec& sum, int row, int v) SOFTLANE_LAMBDA {
-        store(hn::Div(sum, splat(divisors_[i + row])), corner + row * to_row + v * kLanes);
+        const Vec result = hn::Div(sum, splat(divisors_[i + row]));
+        differences = hn::Or(differences, hn::Sub(result, result));
+        store(result, corner + row * to_row + v * kLanes);
       });
+      if (!hn::AllTrue(kFloats, hn::Eq(differences, zero()))) doubts_.non_finite = true;
     };
     for_each_tile(slots.first, slots.end, value_width, weigh);
   }
@@ -254,15 +300,24 @@ class Head {
   const int64_t dim_;
   const int64_t width_;
   const int64_t value_width_;
+  LinearDoubts doubts_;
   std::array<float, 2 * kChunkTokens + 1> powers_{};
   alignas(kCacheLine) float scores_[1 + kChunkTokens][kChunkTokens];  // [key_sum, then key][query]
   alignas(kCacheLine) float divisors_[kChunkTokens];
 };
 
-void attend(const LinearProblem& problem, const LinearTask& task, const LinearHeadState& state,
-            const LinearScratch& scratch) {
+LinearDoubts attend(const LinearProblem& problem, const LinearTask& task,
+                    const LinearHeadState& state, const LinearScratch& scratch,
+                    const Interruption& interruption) {
+  [[maybe_unused]] const int64_t open_tokens = task.earlier_tokens - state.marks->closed_tokens;
+  assert(open_tokens >= 0 && open_tokens <= kChunkTokens);
+  assert(problem.causal || task.earlier_tokens == 0);
+  assert(0 <= task.first_query && task.first_query <= task.end_query &&
+         task.end_query <= problem.queries());
+  assert(state.keys == state.sums + state.sum_count);
   Head head(problem, task, state, scratch);
-  problem.causal ? head.run_causal() : head.run_full();
+  problem.causal ? head.run_causal(interruption) : head.run_full(interruption);
+  return head.doubts();
 }
 
 }  // namespace
