@@ -37,6 +37,7 @@ void define_kv_cache(nb::module_& module);
 void define_layer(nb::module_& module);
 void define_linear_attention(nb::module_& module);
 void define_matmul(nb::module_& module);
+void define_merge(nb::module_& module);
 void define_position(nb::module_& module);
 void define_quantize(nb::module_& module);
 void define_softmax(nb::module_& module);

@@ -11,6 +11,8 @@ namespace {
 
 // As softlane/_arrays.py names them.
 constexpr std::array kRoleNames{"floats", "keys", "log_sums", "mask", "flags", "indices"};
+// As softlane/_float64.py names them.
+constexpr std::array kFloat64Names{"narrowed", "features", "kept", "kept_unless_exact"};
 
 }  // namespace
 
@@ -85,14 +87,17 @@ std::optional<Tensor> Call::view_input(const char* name, nb::handle value) {
   return nb::hasattr(value, "__dlpack__") ? lease(value) : std::nullopt;
 }
 
-Tensor Call::optional(const char* name, nb::handle value, Role role) {
+Tensor Call::optional(const char* name, nb::handle value, Role role, Float64 wide) {
   if (value.is_none()) return {};
   std::optional<Tensor> tensor = view_input(name, value);
   if (tensor && reads(role, tensor->dtype)) return *tensor;
+  if (tensor && tensor->dtype == SOFTLANE_F64 && wide == Float64::kKept) return *tensor;
+  if (reads(Role::kFloats, SOFTLANE_F64)) wide = Float64::kKept;
 
-  const nb::object convert = nb::module_::import_("softlane._arrays").attr("convert");
-  tensor = view_numpy(converted_.emplace_back(convert(
-      name, value, kRoleNames[static_cast<size_t>(role)], reads(Role::kFloats, SOFTLANE_F64))));
+  const nb::object convert = nb::module_::import_("softlane._float64").attr("convert");
+  tensor =
+      view_numpy(converted_.emplace_back(convert(name, value, kRoleNames[static_cast<size_t>(role)],
+                                                 kFloat64Names[static_cast<size_t>(wide)])));
   if (!tensor) {
     fail_value(name, "has more than " + std::to_string(SOFTLANE_MAX_RANK) +
                          " axes; reshape its leading axes into one");
@@ -100,14 +105,18 @@ Tensor Call::optional(const char* name, nb::handle value, Role role) {
   return *tensor;
 }
 
-Tensor Call::input(const char* name, nb::handle value, int min_rank, Role role) {
+Tensor Call::input(const char* name, nb::handle value, int min_rank, Role role, Float64 wide) {
   if (value.is_none()) fail_type(name, must_be("an array", value));
-  const Tensor tensor = optional(name, value, role);
+  const Tensor tensor = optional(name, value, role, wide);
   if (tensor.rank < min_rank) {
     fail_value(name, "its shape is " + shape_text(shape_of(tensor)) + ", but it needs " +
                          std::to_string(min_rank) + " or more axes");
   }
   return tensor;
+}
+
+softlane_dtype Call::result_type(softlane_dtype input) const {
+  return reads(Role::kFloats, input) ? input : SOFTLANE_F32;
 }
 
 nb::object Call::create(Tensor& tensor, Shape shape, softlane_dtype dtype) {

@@ -14,6 +14,15 @@ namespace softlane::python {
 // What an argument holds. It decides which types are read in place, and what the others become.
 enum class Role : uint8_t { kFloats, kKeys, kLogSums, kMask, kFlags, kIndices };
 
+// What becomes of float64, and of lists and integers, which are read as float64. The reference
+// always keeps it.
+enum class Float64 : uint8_t {
+  kNarrowed,         // to float32, or refused if that would change the result
+  kFeatures,         // the same, for factors of a weight, which must not underflow
+  kKept,             // the library reads it
+  kKeptUnlessExact,  // the same, but float32 is faster, and is used if it holds the same values
+};
+
 // A result's sizes.
 class Sizes {
  public:
@@ -36,9 +45,14 @@ class Call {
   // If `first` is a PyTorch tensor, so are the results, and the call runs on PyTorch's threads.
   Call(nb::handle first, nb::handle threads, nb::handle isa);
 
-  Tensor input(const char* name, nb::handle value, int min_rank, Role role = Role::kFloats);
+  Tensor input(const char* name, nb::handle value, int min_rank, Role role = Role::kFloats,
+               Float64 wide = Float64::kNarrowed);
   // None gives an absent tensor.
-  Tensor optional(const char* name, nb::handle value, Role role = Role::kFloats);
+  Tensor optional(const char* name, nb::handle value, Role role = Role::kFloats,
+                  Float64 wide = Float64::kNarrowed);
+
+  // The type of a result that follows an input of this type.
+  [[nodiscard]] softlane_dtype result_type(softlane_dtype input) const;
 
   // Each points `tensor` at a result, and returns that result: a new one, or `given` unless None.
   nb::object create(Tensor& tensor, Shape shape, softlane_dtype dtype);

@@ -42,13 +42,15 @@ nb::object linear_attention(nb::handle q, nb::handle k, nb::handle v, nb::handle
                             nb::handle isa) {
   Call call(q, threads, isa);
   softlane_linear_attention_args args{sizeof args};
-  args.q = call.input("q", q, 2);
-  args.k = call.input("k", k, 2);
+  args.feature_map = read_feature_map(feature_map);
+  const Float64 wide =
+      args.feature_map == SOFTLANE_FEATURE_MAP_IDENTITY ? Float64::kFeatures : Float64::kNarrowed;
+  args.q = call.input("q", q, 2, Role::kFloats, wide);
+  args.k = call.input("k", k, 2, Role::kFloats, wide);
   args.v = call.input("v", v, 2);
   args.causal = read_flag("causal", causal) ? SOFTLANE_CAUSAL : SOFTLANE_NOT_CAUSAL;
-  args.feature_map = read_feature_map(feature_map);
   args.unnormalized = read_flag("normalize", normalize) ? 0 : 1;
-  args.decay = call.optional("decay", decay);
+  args.decay = call.optional("decay", decay, Role::kFloats, Float64::kKept);
   Sizes sizes(leading_axes(args.q, 1));
   nb::object result =
       call.output(args.out, sizes.then(size_from_end(args.v, 1)).shape(), args.q.dtype, out);

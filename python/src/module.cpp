@@ -55,6 +55,7 @@ void define_module(nb::module_& module) {
   define_layer(module);
   define_linear_attention(module);
   define_matmul(module);
+  define_merge(module);
   define_position(module);
   define_quantize(module);
   define_softmax(module);

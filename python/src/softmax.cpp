@@ -7,7 +7,7 @@ namespace {
 softlane_softmax_args read_options(Call& call, nb::handle mask, nb::handle axis, nb::handle scale,
                                    nb::handle mask_true_hides, bool log) {
   softlane_softmax_args args{sizeof args};
-  args.mask = call.optional("mask", mask, Role::kMask);
+  args.mask = call.optional("mask", mask, Role::kMask, Float64::kKeptUnlessExact);
   args.mask_true_hides = read_flag("mask_true_hides", mask_true_hides) ? 1 : 0;
   args.log = log ? 1 : 0;
   args.axis = static_cast<int32_t>(read_integer("axis", axis, INT32_MIN, INT32_MAX));
@@ -22,8 +22,8 @@ nb::object softmax(nb::handle x, nb::handle mask, nb::handle axis, nb::handle sc
                    nb::handle isa) {
   Call call(x, threads, isa);
   softlane_softmax_args args = read_options(call, mask, axis, scale, mask_true_hides, log);
-  args.x = call.input("x", x, 1);
-  nb::object result = call.output(args.out, shape_of(args.x), args.x.dtype, out);
+  args.x = call.input("x", x, 0, Role::kFloats, Float64::kKept);
+  nb::object result = call.output(args.out, shape_of(args.x), call.result_type(args.x.dtype), out);
   call.run([&](const softlane_context* context) { return softlane_softmax(&args, context); });
   return result;
 }
@@ -33,9 +33,9 @@ nb::object softmax_backward(nb::handle grad_out, nb::handle y, nb::handle mask, 
                             nb::handle threads, nb::handle isa) {
   Call call(y, threads, isa);
   softlane_softmax_args forward = read_options(call, mask, axis, scale, mask_true_hides, log);
-  forward.out = call.input("y", y, 1);
+  forward.out = call.input("y", y, 0);
   softlane_softmax_backward_args args{sizeof args, &forward};
-  args.grad_out = call.input("grad_out", grad_out, 1);
+  args.grad_out = call.input("grad_out", grad_out, 0);
   nb::object result = call.output(args.grad_x, shape_of(forward.out), forward.out.dtype, out);
   call.run(
       [&](const softlane_context* context) { return softlane_softmax_backward(&args, context); },

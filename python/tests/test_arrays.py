@@ -116,8 +116,8 @@ def test_the_reference_keeps_float64(rng):
 
 
 def test_float64_past_float32_is_refused_but_a_mask_stays_finite():
-    with pytest.raises(ValueError, match=r"^x: holds 1e\+300.*isa='reference'"):
-        softlane.softmax([1e300, 0])
+    with pytest.raises(ValueError, match=r"^v: holds 1e\+300.*isa='reference'"):
+        softlane.attention([[1]], [[1]], [[1e300]])
     lowest = np.finfo(np.float64).min
     assert_close(softlane.softmax([0, 0], [lowest, lowest]), [0.5, 0.5])
     assert_close(softlane.softmax([0, 0], [lowest, 0]), [0, 1])

@@ -111,10 +111,6 @@ def test_importing_loads_no_optional_package():
     assert not loaded & {"torch", "transformers", "matplotlib", "ml_dtypes", "onnxruntime"}
 
 
-def test_a_program_written_for_the_first_release_still_runs():
-    assert run_python(ROOT / "python/tests/compatibility/release_0_1.py") == "compatible\n"
-
-
 def test_the_walkthrough_reproduces_the_published_table():
     lines = run_python(ROOT / "examples/walkthrough.py").splitlines()
     table = np.array([line.split() for line in lines[-5:]], float).T

@@ -26,6 +26,13 @@ def test_any_rank_axis_scale_and_mask(seeded):
     assert_close(np.exp(softlane.log_softmax(x, mask, **options)), expected, atol=1e-6)
 
 
+def test_an_array_with_no_axes_is_one_row(isa):
+    assert_close(softlane.softmax(-7.0, isa=isa), 1, atol=0)
+    assert_close(softlane.log_softmax(np.float32(3), axis=0, isa=isa), 0, atol=0)
+    assert_close(softlane.softmax(3.0, False, isa=isa), 0, atol=0)
+    assert_close(softlane.softmax_backward(5.0, 1.0, isa=isa), 0, atol=0)
+
+
 def test_in_place(rng):
     x = normal(rng, 3, 40)
     expected = softlane.softmax(x)
@@ -49,8 +56,6 @@ def test_errors_name_the_python_argument():
     y = np.ones((2, 3), np.float32)
     with pytest.raises(ValueError, match=r"^axis: "):
         softlane.softmax(y, axis=2)
-    with pytest.raises(ValueError, match=r"^x: .*1 or more axes"):
-        softlane.softmax(1.0)
     with pytest.raises(ValueError, match=r"^grad_out: "):
         softlane.softmax_backward(y.T, y)
     with pytest.raises(ValueError, match=r"^out: overlaps y$"):
