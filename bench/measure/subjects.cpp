@@ -31,8 +31,14 @@ double relative_error(const float* result, const Buffer& exact) {
 void fill_rows(const Buffer& memory, softlane_dtype type, int64_t dim) {
   constexpr int64_t kRows = 4096;
   const auto row_bytes = static_cast<int64_t>(softlane_row_size(type, dim));
+  const bool is_block = softlane_row_size(type, 1) == 0;
   const Buffer rows =
-      Buffer::normal({kRows, dim}, 2, type, type == SOFTLANE_I8 ? kInt8Deviation : 1);
+      is_block ? Buffer({kRows, row_bytes}, SOFTLANE_I8)
+               : Buffer::normal({kRows, dim}, 2, type, type == SOFTLANE_I8 ? kInt8Deviation : 1);
+  if (is_block) {
+    quantize(
+        {.x = Buffer::normal({kRows, dim}, 2), .out = view(rows.data<void>(), type, {kRows, dim})});
+  }
   std::mt19937 random(1);
   for (int64_t at = 0; at + row_bytes <= memory.size(); at += row_bytes) {
     std::memcpy(memory.data<char>() + at, rows.data<char>() + random() % kRows * row_bytes,

@@ -8,8 +8,10 @@
 
 namespace softlane::measure {
 
-inline constexpr std::array<softlane_dtype, 4> kCacheTypes{SOFTLANE_F32, SOFTLANE_F16,
-                                                           SOFTLANE_BF16, SOFTLANE_I8};
+inline constexpr std::array<softlane_dtype, 12> kCacheTypes{
+    SOFTLANE_F32,  SOFTLANE_F16,    SOFTLANE_BF16,    SOFTLANE_I8,
+    SOFTLANE_Q8_0, SOFTLANE_Q4_0,   SOFTLANE_Q4_1,    SOFTLANE_Q5_0,
+    SOFTLANE_Q5_1, SOFTLANE_IQ4_NL, SOFTLANE_F8_E4M3, SOFTLANE_F8_E5M2};
 
 struct Subject {
   std::function<Rate(Isa)> rate;
