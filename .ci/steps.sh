@@ -135,7 +135,7 @@ step_clang() {
   is_x86 || return 0
   for isa in AVX512 SSE4 PORTABLE NEON; do
     compiler=$(if [[ $isa == NEON ]]; then echo aarch64-linux-gnu-g++; else echo clang++; fi)
-    git ls-files 'src/ops/*/kernel/*.cpp' | xargs "$compiler" -std=c++20 -fsyntax-only \
+    git grep -l SOFTLANE_BEGIN_ISA 'src/*.cpp' | xargs "$compiler" -std=c++20 -fsyntax-only \
       -DSOFTLANE_TARGET_$isa -I. -Iinclude -Isrc -isystem "$highway/include"
   done
 }

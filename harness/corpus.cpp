@@ -5,8 +5,8 @@ namespace softlane::harness {
 Corpus corpus() {
   Corpus all;
   for (const Corpus& part :
-       {softmax_cases(), attention_cases(), key_storage_cases(), gradient_cases(), position_cases(),
-        layer_cases(), linear_attention_cases()}) {
+       {primitive_cases(), softmax_cases(), attention_cases(), key_storage_cases(),
+        gradient_cases(), position_cases(), layer_cases(), linear_attention_cases()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

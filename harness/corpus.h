@@ -27,6 +27,7 @@ using Corpus = std::vector<Kernel>;
 Corpus corpus();
 
 // Its parts.
+Corpus primitive_cases();
 Corpus softmax_cases();
 Corpus attention_cases();
 Corpus key_storage_cases();
