@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,23 @@ def test_a_mask_for_each_head_needs_no_batch_axis_where_that_is_clear(rng, layer
     assert_same_bits(
         layer(x, mask=bias), layer(x, mask=bias.reshape((1,) * len(batch) + bias.shape))
     )
+
+
+# The first signal comes long before the call would end, and the second as it is about to.
+@pytest.mark.parametrize(("tokens", "seconds"), [(30_000, 0.05), (3000, 0.002)])
+def test_an_interrupted_call_leaves_the_cache_as_it_was(rng, layer, tokens, seconds):
+    x, cache = normal(rng, tokens, 10), layer.new_cache()
+    layer(x[:5], cache=cache)
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            layer(x, cache=cache, threads=1)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+    assert len(cache) == 5
+    assert_same_bits(layer(x[5:8], cache=cache), layer(x[:8], causal=True)[5:])
 
 
 def test_one_head_without_an_output_projection():
