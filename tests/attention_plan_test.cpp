@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "core/error.h"
 #include "ops/attention/api.h"
 #include "support/isa_test.h"
 
@@ -95,12 +96,29 @@ void make_token_major(AttentionProblem& problem) {
   }
 }
 
-TEST(AttentionPlan, TakesAWideTokenMajorCacheInStrips) {
+TEST(AttentionPlan, JoinsTheHeadsOfALongCacheOnlyIfItIsTokenMajor) {
   const Execution execution{.threads = 1};
-  AttentionProblem problem = problem_of({"wide", 16, 16, 1, 100, 128, false}, execution);
-  EXPECT_FALSE(plan_attention(problem, execution, 8).joined.in_strips);
+  AttentionProblem problem = problem_of({"long", 4, 4, 1, 1 << 16, 32, false}, execution);
+  EXPECT_EQ(plan_attention(problem, execution, 8).joined.kv_heads, 1);
   make_token_major(problem);
-  EXPECT_TRUE(plan_attention(problem, execution, 8).joined.in_strips);
+  EXPECT_GT(plan_attention(problem, execution, 8).joined.kv_heads, 1);
+}
+
+TEST(AttentionPlan, CanBeForced) {
+  const Execution execution{.threads = 2};
+  const auto plan = [&](int workload, const char* text) {
+    return plan_attention(problem_of(kWorkloads[workload], execution), execution, 8,
+                          parse_plan_overrides(text));
+  };
+  EXPECT_EQ(plan(0, "rows=40").task_rows, 40);
+  EXPECT_EQ(plan(3, "heads=4,print").joined.kv_heads, 4);
+  EXPECT_EQ(plan(3, "").product_for(4), Product::kFewRows);
+  EXPECT_EQ(plan(3, "few_rows=3").product_for(4), Product::kManyRows);
+  EXPECT_EQ(plan(3, "").segments_per_wave, 0);
+  EXPECT_GT(plan(3, "split=1").segments_per_wave, 0);
+  for (const char* text : {"rows", "rows=-1", "heads=999", "split=1x", "colour=2"}) {
+    EXPECT_THROW(parse_plan_overrides(text), Failure) << text;
+  }
 }
 
 // The workspace is sized before the lengths are known, and they may be far below the capacity.

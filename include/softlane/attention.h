@@ -7,9 +7,13 @@
 #define SOFTLANE_MAX_HEAD_DIM 1024
 #define SOFTLANE_MAX_KEYS (INT64_C(1) << 24)
 #define SOFTLANE_MAX_MERGE_PARTS 65536
+#define SOFTLANE_TILE_QUERIES 16
+#define SOFTLANE_TILE_KEYS 64
 
 /* Query i of a sequence with n queries and m keys has the position i + m - n, unless
- * SOFTLANE_CAUSAL_TOP_LEFT or `query_offsets` says otherwise. Key j has the position j. */
+ * SOFTLANE_CAUSAL_TOP_LEFT or `query_offsets` says otherwise. Key j has the position j. With
+ * `key_lengths` and as many queries as k has keys, which is a right-padded batch, query i has the
+ * position i. */
 typedef int32_t softlane_causal;
 enum {
   SOFTLANE_NOT_CAUSAL = 0,
@@ -26,10 +30,10 @@ enum {
 typedef struct softlane_attention_args {
   size_t struct_size;
   softlane_tensor q;       /* float [batch, heads, n, dim] */
-  softlane_tensor k;       /* float or I8 [batch, kv_heads, m, dim] */
-  softlane_tensor v;       /* float or I8 [batch, kv_heads, m, value_dim] */
+  softlane_tensor k;       /* float, I8, fp8 or a block type [batch, kv_heads, m, dim] */
+  softlane_tensor v;       /* likewise [batch, kv_heads, m, value_dim] */
   softlane_tensor out;     /* float [batch, heads, n, value_dim] */
-  softlane_tensor lse;     /* output, F32 [batch, heads, n]: log of the softmax's denominator */
+  softlane_tensor lse;     /* output, F32 or F64 [batch, heads, n]: log of softmax's denominator */
   softlane_tensor weights; /* output, float [batch, heads, n, m] */
 
   float scale;       /* default: 1 / sqrt(dim) */
@@ -63,8 +67,11 @@ typedef struct softlane_attention_args {
   softlane_tensor v_scale;
 
   /* Paged keys: k and v are [pages, kv_heads, page_size, dim], and key j of sequence b is in page
-   * page_table[b, j / page_size]. Index [batch, pages_per_sequence]; needs key_lengths. In the
-   * shapes above, m is pages_per_sequence * page_size. */
+   * page_table[b, j / page_size]. Index [batch, pages_per_sequence]; needs key_lengths. A page
+   * that the window hides from all of its sequence's queries may be negative.
+   *
+   * With paged or packed tensors, mask, block_mask and weights may each have any width that covers
+   * the longest sequence. */
   softlane_tensor page_table;
 
   /* Packed queries: q is [heads, all_queries, dim], and sequence b owns the queries from
@@ -74,6 +81,14 @@ typedef struct softlane_attention_args {
   /* Packed keys, likewise: k and v are [kv_heads, all_keys, dim]. Replaces key_lengths and
    * page_table. Column j of mask and weights is still key j of the query's own sequence. */
   softlane_tensor key_starts;
+
+  /* Listed keys: key j of sequence b is token key_rows[b, j] of k and v, or hidden if that is
+   * negative. Index [batch, m]. Does not combine with page_table or key_starts. */
+  softlane_tensor key_rows;
+  /* Float, broadcast to [batch, heads]: multiplies what a float mask adds. This is ggml's ALiBi. */
+  softlane_tensor mask_slopes;
+  /* What softlane_mask_tiles wrote for `mask`. It saves time, and changes no result. */
+  softlane_tensor mask_tiles;
 } softlane_attention_args;
 
 SOFTLANE_API softlane_status softlane_attention(const softlane_attention_args* args,
@@ -81,6 +96,20 @@ SOFTLANE_API softlane_status softlane_attention(const softlane_attention_args* a
 SOFTLANE_API softlane_status softlane_attention_workspace_size(const softlane_attention_args* args,
                                                                const softlane_context* context,
                                                                size_t* bytes);
+
+/* Finds the tiles of a mask that hide all their keys, and those that change nothing. Attention does
+ * this in each call; do it once instead for a mask that many layers share. */
+typedef struct softlane_mask_tiles_args {
+  size_t struct_size;
+  softlane_tensor mask; /* bool or float [..., n, m], with up to four axes */
+  /* Output, I8 [..., ceil(n / SOFTLANE_TILE_QUERIES), ceil(m / SOFTLANE_TILE_KEYS)]. */
+  softlane_tensor tiles;
+  int32_t mask_true_hides;
+  int32_t reserved; /* must be 0 */
+} softlane_mask_tiles_args;
+
+SOFTLANE_API softlane_status softlane_mask_tiles(const softlane_mask_tiles_args* args,
+                                                 const softlane_context* context);
 
 /* The gradients of attention, recomputed from the log-sum-exp in linear memory. */
 typedef struct softlane_attention_backward_args {
@@ -103,9 +132,9 @@ typedef struct softlane_merge_args {
   size_t struct_size;
   int64_t parts;
   const softlane_tensor* outputs; /* `parts` tensors, float [..., value_dim] */
-  const softlane_tensor* lses;    /* `parts` tensors, F32 [...] */
+  const softlane_tensor* lses;    /* `parts` tensors, F32 or F64 [...] */
   softlane_tensor out;            /* float [..., value_dim] */
-  softlane_tensor lse;            /* optional output, F32 [...] */
+  softlane_tensor lse;            /* optional output, F32 or F64 [...] */
 } softlane_merge_args;
 
 SOFTLANE_API softlane_status softlane_merge(const softlane_merge_args* args,

@@ -145,6 +145,12 @@ SOFTLANE_WRAP(sinusoidal_positions)
 SOFTLANE_WRAP(matmul)
 #undef SOFTLANE_WRAP
 
+inline void mask_tiles(softlane_mask_tiles_args args, Context context = {}) {
+  args.struct_size = sizeof args;
+  context.struct_size = sizeof context;
+  check(softlane_mask_tiles(&args, &context));
+}
+
 inline void quantize(softlane_quantize_args args, Context context = {}) {
   args = sized(args);
   context = sized(context);

@@ -42,7 +42,7 @@ inline constexpr float kExpRounder = 0x1.8p23F + 126;
 inline constexpr float kExpPolynomial[] = {0x1.5bba14p-9F, 0x1.3cea88p-6F, 0x1.c6b752p-4F,
                                            0x1.ebf9bcp-2F, 0x1.62e42ap0F,  2};
 
-// e^-x for x >= -88, within (1.4 + 0.12|x|) 2^-23 of itself (0.5|x| without FMA). It is exactly 1
+// e^-x for x >= -88, within (1.4 + 0.12|x|) 2^-23 of itself (0.62|x| without FMA). It is exactly 1
 // at 0, and NaN for NaN. The sign suits max - score, for which x86 needs no separate load.
 // Below 2^-125.5 (and at inf) it is exactly 0: no step meets a subnormal, which is slow on Intel.
 // Several vectors go through each step together: one's chain alone leaves the FMA units waiting.

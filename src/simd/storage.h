@@ -152,19 +152,13 @@ template <class Visit>
 HWY_INLINE auto with_float_type(DType dtype, const Visit& visit) {
   if (dtype == SOFTLANE_F16) return visit(F16{});
   if (dtype == SOFTLANE_BF16) return visit(BF16{});
+  if (dtype != SOFTLANE_F32) __builtin_trap();  // other stored types are read through formats/
   return visit(float{});
 }
 
-// The same, with I8 too.
-template <class Visit>
-HWY_INLINE auto with_storage_type(DType dtype, const Visit& visit) {
-  if (dtype == SOFTLANE_I8) return visit(int8_t{});
-  return with_float_type(dtype, visit);
-}
-
-// convert() for a dtype known only at run time.
+// convert() for a float dtype known only at run time.
 inline void read_floats(const void* from, DType dtype, int64_t stride, float* to, int64_t count) {
-  with_storage_type(dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
+  with_float_type(dtype, [&]<class T>(T) SOFTLANE_LAMBDA {
     convert(static_cast<const T*>(from), stride, to, 1, count);
   });
 }

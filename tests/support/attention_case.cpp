@@ -96,6 +96,7 @@ int64_t AttentionCase::first_position(int64_t sequence) const {
   if (query_offsets.present()) {
     return static_cast<int64_t>(query_offsets.broadcast({q.size(0)}).at({sequence}));
   }
+  if (key_lengths.present() && q.size(2) == k.size(2)) return 0;  // a right-padded batch
   return options.causal == SOFTLANE_CAUSAL_TOP_LEFT ? 0 : key_length(sequence) - q.size(2);
 }
 

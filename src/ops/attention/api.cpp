@@ -26,7 +26,7 @@ int64_t attend_arena_bytes(const AttentionProblem& problem, const Execution& exe
 void attend(const AttentionProblem& problem, const Execution& execution) {
   if (writes_nothing(problem)) return;
   if (execution.isa == SOFTLANE_ISA_REFERENCE) {
-    reference::attention(problem);
+    reference::attention(problem, execution);
   } else {
     run_attention(problem, execution);
   }

@@ -1,4 +1,5 @@
 // From attention's arguments to an AttentionProblem: every check that reads no data.
+#include <bit>
 #include <cmath>
 
 #include "core/check_tensor.h"
@@ -15,8 +16,9 @@ constexpr int64_t kDefaultMaskBlock = 64;
 // The full-rank view. An empty tensor may have no address, so nothing may be added to it.
 Tensor full_view(const Tensor& tensor, int rank) {
   Tensor view = with_rank(tensor, rank);
+  const bool empty = element_count(view) == 0;
   for (int axis = 0; axis < rank; ++axis) {
-    if (view.shape[axis] == 1 || element_count(view) == 0) view.strides[axis] = 0;
+    if (view.shape[axis] == 1 || empty) view.strides[axis] = 0;
   }
   return view;
 }
@@ -33,8 +35,8 @@ void check_head_size(const char* name, int64_t size) {
 
 void read_operands(const Args& args, Types floats, AttentionProblem& problem) {
   check_tensor("q", args.q, floats, 2, 4);
-  check_tensor("k", args.k, floats | type_bit(SOFTLANE_I8), 2, 4);
-  check_tensor("v", args.v, floats | type_bit(SOFTLANE_I8), 2, 4);
+  check_tensor("k", args.k, floats | type_bit(SOFTLANE_I8) | kStoredTypes, 2, 4);
+  check_tensor("v", args.v, floats | type_bit(SOFTLANE_I8) | kStoredTypes, 2, 4);
   const Tensor& q = problem.q = full_view(args.q, 4);
   const Tensor& k = problem.k = full_view(args.k, 4);
   const Tensor& v = problem.v = full_view(args.v, 4);
@@ -76,14 +78,32 @@ bool check_starts(const char* name, const Tensor& starts, const char* packed_nam
   return true;
 }
 
-// Packed keys have no m of their own, so the widest tensor with a key axis sets it.
-int64_t packed_key_limit(const Args& args, int64_t all_keys) {
-  for (const Tensor* tensor : {&args.weights, &args.mask}) {
-    if (!present(*tensor) || tensor->rank < 1 || tensor->rank > SOFTLANE_MAX_RANK) continue;
-    const int64_t width = tensor->shape[tensor->rank - 1];
-    if (width >= 0 && (width != 1 || tensor == &args.weights)) return width;
+// Packed and paged sequences have no m in common, so each tensor with a key axis has its own width,
+// which check_attention_data compares with the lengths.
+bool has_free_widths(const AttentionProblem& problem) {
+  return present(problem.key_starts) || present(problem.page_table) ||
+         (present(problem.query_starts) && present(problem.key_lengths));
+}
+
+int64_t width_for(const AttentionProblem& problem, const Tensor& tensor, int64_t usual) {
+  const bool has_width = tensor.rank >= 1 && tensor.rank <= SOFTLANE_MAX_RANK;
+  return has_free_widths(problem) && has_width ? tensor.shape[tensor.rank - 1] : usual;
+}
+
+// The same for an input, whose width of 1 is broadcast.
+int64_t broadcast_width_for(const AttentionProblem& problem, const Tensor& tensor, int64_t usual) {
+  const int64_t width = width_for(problem, tensor, usual);
+  return width == 1 ? usual : width;
+}
+
+void read_key_rows(const Args& args, AttentionProblem& problem) {
+  if (!check_optional("key_rows", args.key_rows, kIndexTypes, 1, 2)) return;
+  if (present(args.key_starts) || present(args.page_table)) {
+    fail("key_rows", "does not combine with ",
+         present(args.key_starts) ? "key_starts" : "page_table");
   }
-  return std::min(all_keys, SOFTLANE_MAX_KEYS);
+  problem.keys = args.key_rows.shape[args.key_rows.rank - 1];
+  problem.key_rows = broadcast_to("key_rows", args.key_rows, {problem.batch, problem.keys});
 }
 
 void read_sequences(const Args& args, const SeparatePages* separate, AttentionProblem& problem) {
@@ -94,6 +114,7 @@ void read_sequences(const Args& args, const SeparatePages* separate, AttentionPr
   problem.key_lengths =
       optional_broadcast("key_lengths", args.key_lengths, kIndexTypes, {problem.batch});
   const bool paged = check_optional("page_table", args.page_table, kIndexTypes, 1, 2);
+  read_key_rows(args, problem);
 
   if (check_starts("key_starts", args.key_starts, "k", problem.k)) {
     if (paged || present(problem.key_lengths)) {
@@ -101,7 +122,7 @@ void read_sequences(const Args& args, const SeparatePages* separate, AttentionPr
     }
     check_shape("key_starts", args.key_starts, {problem.batch + 1});
     problem.key_starts = args.key_starts;
-    problem.keys = packed_key_limit(args, problem.keys);
+    problem.keys = std::min(problem.keys, SOFTLANE_MAX_KEYS);
   } else if (paged) {
     if (!present(problem.key_lengths)) fail("key_lengths", "is required with page_table");
     const int64_t pages = args.page_table.shape[args.page_table.rank - 1];
@@ -118,7 +139,8 @@ void read_sequences(const Args& args, const SeparatePages* separate, AttentionPr
     fail("k", "its batch of ", problem.k.shape[0], " must be 1 or q's ", problem.batch);
   }
   if (problem.keys > SOFTLANE_MAX_KEYS) {
-    fail("k", "its ", problem.keys, " keys are past the limit of ", SOFTLANE_MAX_KEYS);
+    fail(present(problem.key_rows) ? "key_rows" : "k", "its ", problem.keys,
+         " keys are past the limit of ", SOFTLANE_MAX_KEYS);
   }
 }
 
@@ -134,11 +156,12 @@ Tensor read_output(const char* name, const Tensor& output, const Tensor& q, Shap
 void read_outputs(const Args& args, const Execution& execution, AttentionProblem& problem) {
   check_tensor("out", args.out, float_types(execution));
   problem.out = read_output("out", args.out, args.q, {problem.value_dim});
-  if (check_optional("lse", args.lse, wide_float_types(execution))) {
+  if (check_optional("lse", args.lse, type_bit(SOFTLANE_F32) | type_bit(SOFTLANE_F64))) {
     problem.lse = read_output("lse", args.lse, args.q, {});
   }
   if (check_optional("weights", args.weights, float_types(execution))) {
-    problem.weights = read_output("weights", args.weights, args.q, {problem.keys});
+    problem.weights = read_output("weights", args.weights, args.q,
+                                  {width_for(problem, args.weights, problem.keys)});
   }
 }
 
@@ -156,6 +179,9 @@ void read_positions(const Args& args, AttentionProblem& problem) {
   if (problem.top_left && present(problem.query_offsets)) {
     fail("query_offsets", "does not combine with top-left causal, which sets them to 0");
   }
+  const bool right_padded = present(problem.key_lengths) && !present(problem.query_starts) &&
+                            problem.queries == problem.keys;
+  problem.top_left = problem.top_left || right_padded;
   problem.window_left = read_window("window_left", args.window_left, args.has_window_left);
   problem.window_right = read_window("window_right", args.window_right, args.has_window_right);
   if (args.global_tokens < 0) {
@@ -175,9 +201,9 @@ int64_t read_block_size(const char* name, int32_t size, const Args& args) {
 }
 
 void read_masks(const Args& args, Types floats, AttentionProblem& problem) {
-  problem.mask =
-      optional_broadcast("mask", args.mask, floats | type_bit(SOFTLANE_BOOL),
-                         {problem.q.shape[0], problem.heads, problem.queries, problem.keys});
+  problem.mask = optional_broadcast("mask", args.mask, floats | type_bit(SOFTLANE_BOOL),
+                                    {problem.q.shape[0], problem.heads, problem.queries,
+                                     broadcast_width_for(problem, args.mask, problem.keys)});
   problem.mask_true_hides = args.mask_true_hides != 0;
   if (problem.mask_true_hides && problem.mask.dtype != SOFTLANE_BOOL) {
     fail("mask_true_hides", "needs a bool mask");
@@ -190,7 +216,22 @@ void read_masks(const Args& args, Types floats, AttentionProblem& problem) {
   problem.block_mask = optional_broadcast(
       "block_mask", args.block_mask, type_bit(SOFTLANE_BOOL),
       {problem.batch, problem.heads, ceil_div(problem.queries, problem.block_queries),
-       ceil_div(problem.keys, problem.block_keys)});
+       broadcast_width_for(problem, args.block_mask, ceil_div(problem.keys, problem.block_keys))});
+}
+
+void read_mask_options(const Args& args, Types floats, AttentionProblem& problem) {
+  const Tensor& mask = problem.mask;
+  if (present(args.mask_slopes) && (!present(mask) || mask.dtype == SOFTLANE_BOOL)) {
+    fail("mask_slopes", "needs a float mask");
+  }
+  problem.mask_slopes =
+      optional_broadcast("mask_slopes", args.mask_slopes, floats, {problem.batch, problem.heads});
+  if (present(args.mask_tiles) && !present(mask)) fail("mask_tiles", "needs a mask");
+  problem.tile_shift = std::countr_zero(unsigned{SOFTLANE_TILE_QUERIES});
+  problem.mask_tiles = optional_broadcast(
+      "mask_tiles", args.mask_tiles, type_bit(SOFTLANE_I8),
+      {mask.shape[0], mask.shape[1], ceil_div(mask.shape[2], SOFTLANE_TILE_QUERIES),
+       ceil_div(mask.shape[3], SOFTLANE_TILE_KEYS)});
 }
 
 void read_score_options(const Args& args, Types floats, AttentionProblem& problem) {
@@ -220,6 +261,7 @@ AttentionProblem describe_attention(const Args& args, const Execution& execution
   read_outputs(args, execution, problem);
   read_positions(args, problem);
   read_masks(args, floats, problem);
+  read_mask_options(args, floats, problem);
   read_score_options(args, floats, problem);
   return problem;
 }

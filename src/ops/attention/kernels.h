@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/interruption.h"
 #include "ops/attention/problem.h"
 
 namespace softlane::detail {
@@ -11,6 +12,14 @@ namespace softlane::detail {
 inline constexpr int kBlockKeys = 64;
 inline constexpr int kSegmentKeys = 2048;
 
+// A score is summed in parts of kPartElements, and a part in kChains chains of multiply-adds:
+// element i goes to chain i % 8. Eight chains are one vector's lanes, so decode needs no transpose,
+// and prefill pays seven additions. Heads below kLeastChainedDim, where those would show, are one
+// chain. A part's sum is ((c0 + c4) + (c1 + c5)) + ((c2 + c6) + (c3 + c7)).
+inline constexpr int kPartElements = 128;
+inline constexpr int kChains = 8;
+inline constexpr int kLeastChainedDim = 64;
+
 // A panel is the rows that go through a block together. A task's panels share the block in cache.
 inline constexpr int kPanelVectors = 3;
 inline constexpr int kMaxPanels = 12;
@@ -19,21 +28,15 @@ inline constexpr int kMaxPanels = 12;
 inline constexpr int kWidestLanes = 16;
 inline constexpr int kMaxPanelRows = kPanelVectors * kWidestLanes;
 
-inline constexpr int kStripKeys = kWidestLanes;  // see AttentionTask::in_strips
-
-// Whether one KV head's rows are few enough to put keys across the lanes instead of rows.
-// Transposing K costs about as much as a few more rows would, and so does a lone vector of rows.
-constexpr bool are_few_rows(int64_t rows, int lanes) {
-  const int64_t as_lanes = round_up(rows, lanes) + (rows <= lanes ? lanes / 4 : 0);
-  return rows <= kMaxPanelRows && (rows < lanes || rows + rows / 8 + 2 < as_lanes);
-}
+// How a task multiplies. Each has a file in products/.
+enum class Product { kManyRows, kFewRows };
 
 // Rows of one sequence that use one KV head. Row r is query r / heads of head
 // first_head + r % heads, so that a group's heads lie side by side and read K and V once.
 //
 // Few rows of several KV heads can be joined into one task, one KV head's after the other's. It
-// then has all of the sequence's queries, at most kMaxPanelRows rows, no scales, and the same keys
-// hidden from every head.
+// then has all of the sequence's queries, at most kMaxPanelRows rows, the few-rows product, and the
+// same keys hidden from every head.
 struct AttentionTask {
   Sequence sequence;
   int64_t kv_head;
@@ -42,9 +45,7 @@ struct AttentionTask {
   int64_t first_row;
   int rows;
   int kv_heads = 1;
-  // For joined heads whose block is too large for the cache: all of them take kStripKeys keys
-  // before any takes the next. Rows must be read in place, and V's in whole vectors.
-  bool in_strips = false;
+  Product product = Product::kManyRows;  // kFewRows takes at most kMaxPanelRows rows
 };
 
 // Softmax attention over some of the keys, not yet divided: per row, the largest score, the sum of
@@ -69,7 +70,7 @@ struct AttentionKernels {
 
   // Computes and writes the task's rows. `next`, if known, is prefetched meanwhile.
   void (*attend)(const AttentionProblem& problem, const AttentionTask& task,
-                 const AttentionTask* next, std::byte* scratch);
+                 const AttentionTask* next, std::byte* scratch, const Interruption& stop);
 
   // The same in steps, with the same bits, so that threads can share a task's keys: each segment
   // on its own, all folded in order, then the rows written. Weights are not written this way.
@@ -78,6 +79,20 @@ struct AttentionKernels {
   void (*fold)(const Partial<float>& segment, const Partial<double>& total, int rows, bool first);
   void (*finish)(const AttentionProblem& problem, const AttentionTask& task,
                  const Partial<double>& total, std::byte* scratch);
+};
+
+// Some rows of one head of a mask, and the row of tiles that covers them.
+struct MaskBand {
+  const Tensor& mask;
+  bool true_hides;
+  const std::byte* first_row;
+  int64_t rows;
+  uint8_t* tiles;
+  int64_t tile_stride;
+};
+
+struct MaskTileKernels {
+  void (*find_tiles)(const MaskBand& band);
 };
 
 }  // namespace softlane::detail

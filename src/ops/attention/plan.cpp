@@ -1,27 +1,65 @@
 #include "ops/attention/plan.h"
 
 #include <algorithm>
+#include <array>
 
 #include "platform/topology.h"
+#include "tuning/attention.h"
 
 namespace softlane::detail {
 namespace {
 
-// With this many tasks each, workers finish within a few percent of each other.
-constexpr int64_t kTasksPerWorker = 16;
+bool is_token_major(const Tensor& store) {
+  return store.strides[1] == dense_row_stride(store.dtype, store.shape[3]);
+}
 
-// The most rows whose queries and outputs stay in L2 beside the keys that stream through it.
-int64_t rows_in_cache(const AttentionProblem& problem, int64_t rows, int panel_rows) {
-  if (rows <= panel_rows) return panel_rows;
-  const int64_t panel_bytes =
-      int64_t{sizeof(float)} * panel_rows * (problem.dim + problem.value_dim + 1);
-  return std::clamp<int64_t>(l2_cache_bytes() / 2 / panel_bytes, 2, kMaxPanels) * panel_rows;
+bool can_join_heads(const AttentionProblem& problem) {
+  const auto has_runs = [](const Tensor& store) {
+    return is_token_major(store) ||
+           store.strides[2] == dense_row_stride(store.dtype, store.shape[3]);
+  };
+  const auto is_shared = [](const Tensor& mask) { return !present(mask) || mask.strides[1] == 0; };
+  return has_runs(problem.k) && has_runs(problem.v) && is_shared(problem.mask) &&
+         is_shared(problem.mask_tiles) && is_shared(problem.block_mask);
+}
+
+// The many-rows product pays for whole vectors of rows, and a quarter more for a lone one.
+constexpr uint64_t cheaper_as_few_rows(const AttentionTuning::Forward& tuning, int lanes) {
+  uint64_t counts = 0;
+  for (int64_t rows = 1; rows <= kMaxPanelRows; ++rows) {
+    const int64_t paid = round_up(rows, lanes) + (rows <= lanes ? lanes / 4 : 0);
+    if (rows * tuning.few_rows_cost < 100 * (paid + tuning.many_rows_overhead)) {
+      counts |= uint64_t{1} << rows;
+    }
+  }
+  return counts;
+}
+
+uint64_t few_rows_for(softlane_isa isa, int lanes, PlanOverrides forced) {
+  if (forced.few_rows >= 0)
+    return (uint64_t{2} << std::min<int>(forced.few_rows, kMaxPanelRows)) - 1;
+  static constexpr auto kByLanes = [](const AttentionTuning& tuning) {
+    return std::array{cheaper_as_few_rows(tuning.forward, 4),
+                      cheaper_as_few_rows(tuning.forward, 8),
+                      cheaper_as_few_rows(tuning.forward, 16)};
+  };
+  static constexpr PerFamily<std::array<uint64_t, 3>> kCounts{
+      kByLanes(kAttentionTuning.generic), kByLanes(kAttentionTuning.avx2),
+      kByLanes(kAttentionTuning.avx512), kByLanes(kAttentionTuning.neon)};
+  return kCounts.of(isa)[lanes / 8];
 }
 
 class Planner {
  public:
-  Planner(const AttentionProblem& problem, int lanes, int workers)
-      : problem_(problem), lanes_(lanes), panel_rows_(kPanelVectors * lanes), workers_(workers) {
+  Planner(const AttentionProblem& problem, softlane_isa isa, int lanes, int workers,
+          PlanOverrides forced)
+      : problem_(problem),
+        tuning_(kAttentionTuning.of(isa).forward),
+        forced_(forced),
+        few_rows_(few_rows_for(isa, lanes, forced)),
+        lanes_(lanes),
+        panel_rows_(kPanelVectors * lanes),
+        workers_(workers) {
     // Rows that share a block mask's row skip together, so such tasks hold one row of blocks.
     by_mask_blocks_ = present(problem.block_mask) && problem.queries >= problem.block_queries &&
                       problem.block_queries >= 2 * int64_t{lanes};
@@ -32,24 +70,80 @@ class Planner {
   [[nodiscard]] AttentionPlan plan() const {
     const int64_t segments = ceil_div(problem_.keys, kSegmentKeys);
     const bool may_split = workers_ > 1 && segments > 1 && !present(problem_.weights);
-    const int64_t tasks_to_balance = kTasksPerWorker / 2 * workers_;
-    const JoinedHeads joined = join_heads(problem_, lanes_, workers_, tasks_to_balance);
+    const int64_t tasks_to_balance = tuning_.tasks_per_worker / 2 * workers_;
+    const JoinedHeads joined = join_heads(tasks_to_balance);
     int64_t rows = rows_;
     int64_t tasks = problem_.batch * (problem_.kv_heads / joined.kv_heads);
     if (present(problem_.query_starts) || joined.kv_heads == 1) {
       rows = largest_task();
       if (workers_ > 1) rows = task_for_workers(rows, may_split && rows == rows_ ? segments : 1);
+      if (forced_.rows > 0) rows = std::min<int64_t>(forced_.rows, kMaxPanels * panel_rows_);
       tasks = tasks_of(rows);
     }
     const bool equal = problem_.has_equal_lengths() && rows == rows_;
-    const bool split = may_split && tasks < tasks_to_balance && !(equal && tasks % workers_ == 0);
+    const bool unbalanced = tasks < tasks_to_balance && !(equal && tasks % workers_ == 0);
+    const bool split = may_split && (forced_.split >= 0 ? forced_.split > 0 : unbalanced);
     rows = std::max(rows, joined.queries * problem_.group() * joined.kv_heads);
-    return {workers_, task_heads_,
-            joined,   static_cast<int>(rows),
-            tasks,    split ? std::min(segments, ceil_div(kTasksPerWorker * workers_, tasks)) : 0};
+    return {workers_,
+            task_heads_,
+            joined,
+            static_cast<int>(rows),
+            tasks,
+            split ? std::min(segments, ceil_div(tuning_.tasks_per_worker * workers_, tasks)) : 0,
+            few_rows_};
   }
 
  private:
+  // For how many KV heads this many keys and values fit in L2.
+  [[nodiscard]] int64_t heads_in_cache(int64_t keys) const {
+    const int64_t key_bytes =
+        row_bytes(problem_.k.dtype, problem_.dim) + row_bytes(problem_.v.dtype, problem_.value_dim);
+    return l2_cache_bytes() / std::max<int64_t>(keys * key_bytes, 1);
+  }
+
+  [[nodiscard]] int64_t most_joined_heads() const {
+    if (forced_.heads > 0) return forced_.heads;
+    const int64_t by_block =
+        heads_in_cache(tuning_.joined_blocks_in_l2 * std::min<int64_t>(problem_.keys, kBlockKeys));
+    if (problem_.is_paged() || is_token_major(problem_.k)) return by_block;
+    // Long heads come from memory faster one at a time, each as an unbroken stream.
+    return std::min(by_block, heads_in_cache(problem_.keys));
+  }
+
+  // As many as fit a panel and the cache, and leave each worker as much as the next, or else at
+  // least `tasks_to_balance` tasks.
+  [[nodiscard]] JoinedHeads join_heads(int64_t tasks_to_balance) const {
+    // Of a packed batch, the decode steps are joined.
+    const int64_t queries = present(problem_.query_starts) ? 1 : problem_.queries;
+    const int64_t rows = queries * problem_.group();
+    if (rows == 0 || rows > kMaxPanelRows || (few_rows_ >> rows & 1) == 0) return {};
+    if (problem_.kv_heads == 1 || !can_join_heads(problem_)) return {};
+
+    const bool equal = problem_.has_equal_lengths();
+    const int64_t segments =
+        equal && !present(problem_.weights) ? ceil_div(problem_.keys, kSegmentKeys) : 1;
+    const int64_t most = std::min({problem_.kv_heads, kMaxPanelRows / rows, most_joined_heads()});
+    for (int64_t joined = most; joined > 1; --joined) {
+      if (problem_.kv_heads % joined != 0) continue;
+      const int64_t sets = problem_.kv_heads / joined;
+      const int64_t tasks = problem_.batch * sets;
+      if ((equal ? tasks : sets) % workers_ == 0 || tasks * segments >= tasks_to_balance ||
+          forced_.heads > 0) {
+        return {static_cast<int>(joined), queries};
+      }
+    }
+    return {};
+  }
+
+  // The most rows whose queries and outputs stay in L2 beside the keys that stream through it.
+  [[nodiscard]] int64_t rows_in_cache() const {
+    if (rows_ <= panel_rows_) return panel_rows_;
+    const int64_t panel_bytes =
+        int64_t{sizeof(float)} * panel_rows_ * (problem_.dim + problem_.value_dim + 1);
+    const int64_t panels = l2_cache_bytes() / tuning_.l2_parts_for_rows / panel_bytes;
+    return std::clamp<int64_t>(panels, 2, kMaxPanels) * panel_rows_;
+  }
+
   // At most this many; exactly, unless queries are packed.
   [[nodiscard]] int64_t tasks_of(int64_t task_rows) const {
     const int64_t tiles = present(problem_.query_starts)
@@ -59,7 +153,7 @@ class Planner {
   }
 
   [[nodiscard]] int64_t largest_task() const {
-    const int64_t most = rows_in_cache(problem_, rows_, panel_rows_);
+    const int64_t most = rows_in_cache();
     if (by_mask_blocks_) {
       int64_t rows = problem_.block_queries * task_heads_;
       while (rows > most && rows % 2 == 0) rows /= 2;
@@ -77,7 +171,7 @@ class Planner {
       return (rounds + idle) * (static_cast<double>(rows) + lanes_ / 2.0);
     };
     int64_t best = largest;
-    for (int64_t rows = largest; tasks_of(rows) * pieces < kTasksPerWorker * workers_;) {
+    for (int64_t rows = largest; tasks_of(rows) * pieces < tuning_.tasks_per_worker * workers_;) {
       const int64_t step = rows > panel_rows_ ? panel_rows_ : lanes_;
       rows = (rows - 1) / step * step;
       if (rows == 0) break;
@@ -87,6 +181,9 @@ class Planner {
   }
 
   const AttentionProblem& problem_;
+  const AttentionTuning::Forward& tuning_;
+  PlanOverrides forced_;
+  uint64_t few_rows_;
   int lanes_;
   int panel_rows_;
   int workers_;
@@ -108,11 +205,13 @@ double attention_cycles(const AttentionProblem& problem, int lanes, int64_t quer
          (2 * lanes);
 }
 
-AttentionPlan plan_attention(const AttentionProblem& problem, const Execution& execution,
-                             int lanes) {
+AttentionPlan plan_attention(const AttentionProblem& problem, const Execution& execution, int lanes,
+                             PlanOverrides forced) {
   const double cycles = static_cast<double>(problem.q.shape[0]) *
                         attention_cycles(problem, lanes, problem.queries, problem.keys);
-  return Planner(problem, lanes, workers_for(execution, cycles, SOFTLANE_MAX_THREADS)).plan();
+  return Planner(problem, execution.isa, lanes,
+                 workers_for(execution, cycles, SOFTLANE_MAX_THREADS), forced)
+      .plan();
 }
 
 int64_t AttentionTasks::index_size(const AttentionProblem& problem) {
@@ -166,7 +265,7 @@ AttentionTask AttentionTasks::joined_task(const Sequence& sequence, int64_t numb
           .first_row = 0,
           .rows = static_cast<int>(sequence.queries * group * joined.kv_heads),
           .kv_heads = joined.kv_heads,
-          .in_strips = joined.in_strips};
+          .product = Product::kFewRows};
 }
 
 AttentionTask AttentionTasks::tile_task(const Sequence& sequence, int64_t number) const {
@@ -183,7 +282,7 @@ AttentionTask AttentionTasks::tile_task(const Sequence& sequence, int64_t number
       std::min<int64_t>(plan_.task_rows, sequence.queries * plan_.task_heads - first_row);
   const int64_t first_head = head_set * plan_.task_heads;
   return {sequence,  first_head / problem_.group(), first_head, plan_.task_heads,
-          first_row, static_cast<int>(rows)};
+          first_row, static_cast<int>(rows),        1,          plan_.product_for(rows)};
 }
 
 }  // namespace softlane::detail

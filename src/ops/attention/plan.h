@@ -3,10 +3,21 @@
 #pragma once
 
 #include "core/execution.h"
-#include "ops/attention/joined_heads.h"
 #include "ops/attention/kernels.h"
+#include "ops/attention/plan_overrides.h"
 
 namespace softlane::detail {
+
+// Several KV heads in one task share each block's overhead, and read a token-major or paged cache
+// in long runs.
+struct JoinedHeads {
+  int kv_heads = 1;
+  int64_t queries = 0;  // only sequences with just this many are joined
+
+  [[nodiscard]] bool applies_to(int64_t sequence_queries) const {
+    return kv_heads > 1 && sequence_queries == queries;
+  }
+};
 
 struct AttentionPlan {
   int workers;
@@ -17,13 +28,19 @@ struct AttentionPlan {
   // With too few tasks for the workers, each task's key segments are shared out too. They are taken
   // this many at a time, which bounds the memory for their results. 0 if tasks stay whole.
   int64_t segments_per_wave;
+  uint64_t few_rows;  // bit r is set if a task of r rows takes the few-rows product
+
+  [[nodiscard]] Product product_for(int64_t rows) const {
+    return rows <= kMaxPanelRows && (few_rows >> rows & 1) != 0 ? Product::kFewRows
+                                                                : Product::kManyRows;
+  }
 };
 
 // A rough cost, in cycles, of `queries` by `keys` for all heads.
 double attention_cycles(const AttentionProblem& problem, int lanes, int64_t queries, int64_t keys);
 
-AttentionPlan plan_attention(const AttentionProblem& problem, const Execution& execution,
-                             int lanes);
+AttentionPlan plan_attention(const AttentionProblem& problem, const Execution& execution, int lanes,
+                             PlanOverrides forced = plan_overrides());
 
 // A plan's tasks for the sequences' real lengths, in the order in which to hand them out.
 class AttentionTasks {

@@ -21,10 +21,20 @@ struct Sequence {
   int64_t first_position;  // of its query 0
 };
 
-// A key's element of k, v or a scale, and how many keys from it on are evenly spaced.
+// Keys that follow each other in k and v: `keys` tokens from `slot` on, of the batch entry or page
+// `entry`. A negative entry or slot stands for keys that are not stored, and that no query sees.
 struct KeyRun {
-  std::byte* data;
+  int64_t entry;
+  int64_t slot;
   int64_t keys;
+
+  [[nodiscard]] bool is_stored() const { return (entry | slot) >= 0; }
+};
+
+// What is known of a mask's tile. The flags of several tiles combine by `|`.
+enum TileFlags : uint8_t {
+  kTileShows = 1,    // some key is visible
+  kTileChanges = 2,  // some key is hidden, or has something added
 };
 
 struct AttentionProblem {
@@ -39,7 +49,13 @@ struct AttentionProblem {
   // Each has its full rank, from the batch axis on, with a stride of 0 where it is broadcast.
   Tensor q, k, v, out, lse, weights;
   Tensor mask, block_mask, alibi, sinks, k_scale, v_scale;
-  Tensor key_lengths, query_offsets, page_table, query_starts, key_starts;
+  Tensor key_lengths, query_offsets, page_table, query_starts, key_starts, key_rows;
+  Tensor mask_slopes;
+  Tensor mask_tiles;  // of 2^tile_shift queries each
+  int tile_shift;
+  // F32 [batch, heads, queries]: added to the score of each key whose k_scale is negative. A cache
+  // that stores such keys less a common offset puts the offset's part of the score back so.
+  Tensor score_shift;
 
   // Instead of page_table, for pages allocated one by one: where each begins. k, v and their scales
   // describe the first page, and the others are laid out like it.
@@ -48,7 +64,7 @@ struct AttentionProblem {
   double scale;
   float softcap;  // 0 for none
   bool causal;
-  bool top_left;
+  bool top_left;  // query i has the position i, unless query_offsets are given
   bool mask_true_hides;
   int64_t window_left;  // kUnbounded for none
   int64_t window_right;
@@ -87,20 +103,32 @@ struct AttentionProblem {
     return result;
   }
 
-  // `store` is k, v, k_scale or v_scale.
-  [[nodiscard]] KeyRun locate(const Tensor& store, const Sequence& sequence, int64_t kv_head,
-                              int64_t key) const {
-    if (!is_paged()) {
-      return {address(store, offset_of(store, sequence.index, kv_head, sequence.first_key + key)),
-              sequence.keys - key};
-    }
-    const int64_t page = key / store.shape[2];
-    const int64_t slot = key % store.shape[2];
-    std::byte* in_first_page = address(store, offset_of(store, 0, kv_head, slot));
-    if (pages != nullptr) return {pages[page] + (in_first_page - pages[0]), store.shape[2] - slot};
-    const int64_t stored = load_index(page_table, offset_of(page_table, sequence.index, page));
-    return {in_first_page + offset_of(store, stored) * element_size(store.dtype),
-            store.shape[2] - slot};
+  // The longest run of a sequence's keys from `key` on that ends by `end`.
+  [[nodiscard]] KeyRun run_at(const Sequence& sequence, int64_t key, int64_t end) const {
+    if (present(key_rows)) return listed_run_at(sequence, key, end);
+    if (!is_paged()) return {sequence.index, sequence.first_key + key, end - key};
+    const int64_t page = key / k.shape[2];
+    const int64_t slot = key % k.shape[2];
+    return {pages != nullptr ? page
+                             : load_index(page_table, offset_of(page_table, sequence.index, page)),
+            slot, std::min(k.shape[2] - slot, end - key)};
+  }
+
+  // Where a stored run begins in `store`, which is k, v, k_scale or v_scale.
+  [[nodiscard]] std::byte* locate(const Tensor& store, const KeyRun& run, int64_t kv_head) const {
+    if (pages == nullptr) return address(store, offset_of(store, run.entry, kv_head, run.slot));
+    return pages[run.entry] + (address(store, offset_of(store, 0, kv_head, run.slot)) - pages[0]);
+  }
+
+ private:
+  [[nodiscard]] KeyRun listed_run_at(const Sequence& sequence, int64_t key, int64_t end) const {
+    const auto row = [&](int64_t i) {
+      return load_index(key_rows, offset_of(key_rows, sequence.index, key + i));
+    };
+    KeyRun run{sequence.index, row(0), 1};
+    while (key + run.keys < end && row(run.keys) == run.slot + run.keys && run.slot >= 0)
+      ++run.keys;
+    return run;
   }
 };
 

@@ -1,28 +1,44 @@
 #include "ops/attention/reference.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "core/element.h"
+#include "core/interruption.h"
+#include "core/log_sum.h"
+#include "softlane/attention.h"
 
 namespace softlane::detail::reference {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Reads a key's row of k or v, times its scale if it has one.
-void read_stored(const AttentionProblem& problem, const Tensor& store, const Tensor& scales,
-                 const Query& query, int64_t key, std::vector<double>& row) {
-  const auto at_key = [&](Tensor tensor) {
-    tensor.data = problem.locate(tensor, query.sequence, query.head / problem.group(), key).data;
-    return tensor;
-  };
-  const Tensor elements = at_key(store);
-  const double scale = present(scales) ? load_element(at_key(scales), 0) : 1;
-  for (int64_t i = 0; i < store.shape[3]; ++i) {
-    row[i] = scale * load_element(elements, i * store.strides[3]);
+using HeadRow = std::array<double, SOFTLANE_MAX_HEAD_DIM>;
+
+// One key's row of k or v.
+class StoredRow {
+ public:
+  StoredRow(const AttentionProblem& problem, const Tensor& store, const Tensor& scales,
+            const Query& query, int64_t key) {
+    const auto at_key = [&](Tensor tensor) {
+      const KeyRun run = problem.run_at(query.sequence, key, key + 1);
+      tensor.data = problem.locate(tensor, run, query.head / problem.group());
+      return tensor;
+    };
+    elements_ = at_key(store);
+    if (present(scales)) scale_ = load_element(at_key(scales), 0);
   }
-}
+
+  [[nodiscard]] double scale() const { return scale_; }
+  double operator[](int64_t i) const {
+    return scale_ * load_element(elements_, i * elements_.strides[3]);
+  }
+
+ private:
+  Tensor elements_;
+  double scale_ = 1;
+};
 
 bool in_pattern(const AttentionProblem& problem, const Query& query, int64_t key) {
   const int64_t position = query.sequence.first_position + query.index;
@@ -36,13 +52,17 @@ bool in_pattern(const AttentionProblem& problem, const Query& query, int64_t key
                                query.index / problem.block_queries, key / problem.block_keys)) != 0;
 }
 
-// What the mask adds to a score; -inf hides the key.
+// What a mask's element adds to a score; -inf hides the key.
+double bias_at(const Tensor& mask, bool true_hides, int64_t offset) {
+  const double value = load_element(mask, offset);
+  if (mask.dtype != SOFTLANE_BOOL) return value;
+  return (value != 0) != true_hides ? 0 : -kInfinity;
+}
+
 double mask_bias(const AttentionProblem& problem, const Query& query, int64_t key) {
   const Tensor& mask = problem.mask;
   if (!present(mask)) return 0;
-  const double value = load_element(mask, row_offset(mask, query) + key * mask.strides[3]);
-  if (mask.dtype != SOFTLANE_BOOL) return value;
-  return (value != 0) != problem.mask_true_hides ? 0 : -kInfinity;
+  return bias_at(mask, problem.mask_true_hides, row_offset(mask, query) + key * mask.strides[3]);
 }
 
 double of_head(const Tensor& values, const Query& query, double otherwise) {
@@ -50,32 +70,62 @@ double of_head(const Tensor& values, const Query& query, double otherwise) {
   return load_element(values, offset_of(values, query.sequence.index, query.head));
 }
 
-void write_row(const Tensor& tensor, const Query& query, const std::vector<double>& row) {
-  for (int64_t i = 0; i < std::ssize(row); ++i) {
-    store_element(tensor, row_offset(tensor, query) + i * tensor.strides[3], row[i]);
+// Calls visit(ScoredKey) for the keys that the query sees, in order.
+template <class Visit>
+void for_each_visible(const AttentionProblem& problem, const Query& query, const Visit& visit) {
+  HeadRow q;
+  for (int64_t i = 0; i < problem.dim; ++i) {
+    q[i] = load_element(problem.q, row_offset(problem.q, query) + i * problem.q.strides[3]);
+  }
+  const double slope = of_head(problem.alibi, query, 0);
+  const double mask_slope = of_head(problem.mask_slopes, query, 1);
+  for (int64_t key = 0; key < query.sequence.keys; ++key) {
+    const double bias = mask_bias(problem, query, key);
+    if (bias == -kInfinity || !in_pattern(problem, query, key)) continue;
+    if (!problem.run_at(query.sequence, key, key + 1).is_stored()) continue;
+    const StoredRow k(problem, problem.k, problem.k_scale, query, key);
+    double score = 0;
+    for (int64_t i = 0; i < problem.dim; ++i) score += problem.scale * q[i] * k[i];
+    if (present(problem.score_shift) && k.scale() < 0) {
+      score += load_element(problem.score_shift, row_offset(problem.score_shift, query));
+    }
+    if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
+    const auto distance = static_cast<double>(query.sequence.first_position + query.index - key);
+    visit(ScoredKey{key, score, score - slope * std::abs(distance) + mask_slope * bias});
   }
 }
 
-void attend_query(const AttentionProblem& problem, const Query& query) {
-  const std::vector<ScoredKey> seen = visible_scores(problem, query);
+// Calls write(tensor, column, value) for the query's results, but for the weights of hidden keys.
+template <class Write>
+void attend_query(const AttentionProblem& problem, const Query& query, const Write& write) {
   const double sink = of_head(problem.sinks, query, -kInfinity);
   double top = std::max(sink, std::numeric_limits<double>::lowest());
-  for (const ScoredKey& key : seen) top = std::max(top, key.score);
-  double total = std::exp(sink - top);
-  for (const ScoredKey& key : seen) total += std::exp(key.score - top);
+  for_each_visible(problem, query, [&](const ScoredKey& key) { top = std::max(top, key.score); });
 
-  std::vector<double> out(problem.value_dim);
-  std::vector<double> value(problem.value_dim);
-  std::vector<double> weights(present(problem.weights) ? problem.keys : 0);
-  for (const ScoredKey& key : seen) {
-    const double weight = total == 0 ? 0 : std::exp(key.score - top) / total;
-    read_stored(problem, problem.v, problem.v_scale, query, key.key, value);
-    for (int64_t i = 0; i < problem.value_dim; ++i) out[i] += weight * value[i];
-    if (present(problem.weights)) weights[key.key] = weight;
+  double total = std::exp(sink - top);
+  HeadRow sums;
+  std::fill_n(sums.begin(), problem.value_dim, 0.0);
+  for_each_visible(problem, query, [&](const ScoredKey& key) {
+    const double term = std::exp(key.score - top);
+    const StoredRow v(problem, problem.v, problem.v_scale, query, key.key);
+    total += term;
+    for (int64_t i = 0; i < problem.value_dim; ++i) sums[i] += term * v[i];
+  });
+
+  const double divisor = total == 0 ? 1 : total;
+  for (int64_t i = 0; i < problem.value_dim; ++i) write(problem.out, i, sums[i] / divisor);
+  if (present(problem.lse)) {
+    const bool wide = problem.lse.dtype == SOFTLANE_F64;
+    write(problem.lse, 0, wide ? wide_lse(top, std::log(total)) : top + std::log(total));
   }
-  write_row(problem.out, query, out);
-  write_row(problem.weights, query, weights);
-  if (present(problem.lse)) write_row(problem.lse, query, {top + std::log(total)});
+  if (!present(problem.weights)) return;
+  for_each_visible(problem, query, [&](const ScoredKey& key) {
+    write(problem.weights, key.key, std::exp(key.score - top) / divisor);
+  });
+}
+
+int64_t element_offset(const Tensor& tensor, const Query& query, int64_t column) {
+  return row_offset(tensor, query) + (column == 0 ? 0 : column * tensor.strides[3]);
 }
 
 }  // namespace
@@ -86,33 +136,47 @@ int64_t row_offset(const Tensor& tensor, const Query& query) {
 }
 
 std::vector<ScoredKey> visible_scores(const AttentionProblem& problem, const Query& query) {
-  std::vector<double> q(problem.dim);
-  std::vector<double> k(problem.dim);
-  for (int64_t i = 0; i < problem.dim; ++i) {
-    q[i] = load_element(problem.q, row_offset(problem.q, query) + i * problem.q.strides[3]);
-  }
-  const double slope = of_head(problem.alibi, query, 0);
   std::vector<ScoredKey> seen;
-  for (int64_t key = 0; key < query.sequence.keys; ++key) {
-    const double bias = mask_bias(problem, query, key);
-    if (bias == -kInfinity || !in_pattern(problem, query, key)) continue;
-    read_stored(problem, problem.k, problem.k_scale, query, key, k);
-    double score = 0;
-    for (int64_t i = 0; i < problem.dim; ++i) score += problem.scale * q[i] * k[i];
-    if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
-    const auto distance = static_cast<double>(query.sequence.first_position + query.index - key);
-    seen.push_back({key, score, score - slope * std::abs(distance) + bias});
-  }
+  for_each_visible(problem, query, [&](const ScoredKey& key) { seen.push_back(key); });
   return seen;
 }
 
-void attention(const AttentionProblem& problem) {
+void attention(const AttentionProblem& problem, const softlane_context& context) {
   for (int64_t index = 0; index < problem.batch; ++index) {
     const Sequence sequence = problem.sequence(index);
-    for (int64_t head = 0; head < problem.heads; ++head) {
-      for (int64_t i = 0; i < sequence.queries; ++i) attend_query(problem, {sequence, head, i});
+    for (int64_t row = 0; row < problem.heads * sequence.queries; ++row) {
+      throw_if_interrupted(context);
+      const Query query{sequence, row / sequence.queries, row % sequence.queries};
+      const auto write = [&](const Tensor& tensor, int64_t column, double value) {
+        store_element(tensor, element_offset(tensor, query, column), value);
+      };
+      for (int64_t key = 0; key < problem.weights.shape[3]; ++key) write(problem.weights, key, 0);
+      attend_query(problem, query, write);
     }
   }
+}
+
+void mask_tiles(const Tensor& mask, bool true_hides, const Tensor& tiles) {
+  auto* flags = static_cast<uint8_t*>(tiles.data);
+  for (int64_t i = 0; i < element_count(tiles); ++i) flags[offset_of_flat(tiles, 4, i)] = 0;
+  for (int64_t i = 0; i < element_count(mask); ++i) {
+    const int64_t row = i / mask.shape[3];
+    const int64_t tile = offset_of_flat(tiles, 2, row / mask.shape[2]) +
+                         offset_of(tiles, 0, 0, row % mask.shape[2] / SOFTLANE_TILE_QUERIES,
+                                   i % mask.shape[3] / SOFTLANE_TILE_KEYS);
+    const double bias = bias_at(mask, true_hides, offset_of_flat(mask, 4, i));
+    if (bias != -kInfinity) flags[tile] |= kTileShows;
+    if (bias != 0) flags[tile] |= kTileChanges;
+  }
+}
+
+void mend_row(const AttentionProblem& problem, const Query& query, bool replace_all) {
+  attend_query(problem, query, [&](const Tensor& tensor, int64_t column, double value) {
+    const int64_t offset = element_offset(tensor, query, column);
+    if (std::isfinite(value) && (replace_all || !std::isfinite(load_element(tensor, offset)))) {
+      store_element(tensor, offset, value);
+    }
+  });
 }
 
 }  // namespace softlane::detail::reference

@@ -25,6 +25,13 @@ int64_t row_offset(const Tensor& tensor, const Query& query);
 // The keys that the query sees, in order.
 std::vector<ScoredKey> visible_scores(const AttentionProblem& problem, const Query& query);
 
-void attention(const AttentionProblem& problem);
+void attention(const AttentionProblem& problem, const softlane_context& context);
+
+// Both have four axes.
+void mask_tiles(const Tensor& mask, bool true_hides, const Tensor& tiles);
+
+// For a row whose f32 arithmetic may have overflowed: puts the finite results in place of those
+// that are not, or with `replace_all` of any. It allocates nothing.
+void mend_row(const AttentionProblem& problem, const Query& query, bool replace_all);
 
 }  // namespace softlane::detail::reference

@@ -1,9 +1,12 @@
 #include "ops/attention/schedule.h"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "dispatch/kernels.h"
+#include "ops/attention/mask_tiles.h"
 #include "ops/attention/plan.h"
+#include "tuning/attention.h"
 
 namespace softlane::detail {
 namespace {
@@ -38,23 +41,25 @@ struct Memory {
   int64_t* task_index;
   Partials<float> segments;
   Partials<double> totals;
+  uint8_t* tiles;
 
   Memory(const AttentionProblem& problem, const AttentionKernels& kernels,
-         const AttentionPlan& plan, Arena& arena)
+         const AttentionPlan& plan, const OwnTiles& own_tiles, Arena& arena)
       : scratch_bytes(kernels.scratch_bytes(problem, plan.task_rows)),
         scratch(arena.take<std::byte>(plan.workers * scratch_bytes)),
         task_index(arena.take<int64_t>(AttentionTasks::index_size(problem))),
         segments(arena, plan.max_tasks * plan.segments_per_wave, plan.task_rows, problem.value_dim),
         totals(arena, plan.segments_per_wave > 0 ? plan.max_tasks : 0, plan.task_rows,
-               problem.value_dim) {}
+               problem.value_dim),
+        tiles(arena.take<uint8_t>(own_tiles.count())) {}
 
   [[nodiscard]] std::byte* of_worker(int worker) const { return scratch + worker * scratch_bytes; }
 };
 
 int64_t memory_bytes(const AttentionProblem& problem, const AttentionKernels& kernels,
-                     const AttentionPlan& plan) {
+                     const AttentionPlan& plan, const OwnTiles& own_tiles) {
   Arena arena;
-  [[maybe_unused]] const Memory measured(problem, kernels, plan, arena);
+  [[maybe_unused]] const Memory measured(problem, kernels, plan, own_tiles, arena);
   return arena.used();
 }
 
@@ -68,19 +73,21 @@ struct Call {
 
   // A worker that takes a run of tasks knows its next one, and so can prefetch it.
   void run_whole_tasks() const {
-    constexpr int64_t kRunsPerWorker = 48;
+    const int64_t runs = kAttentionTuning.of(execution.isa).forward.runs_per_worker * workers;
     const int64_t count = tasks.count();
-    const int64_t length =
-        workers == 1 ? count : std::max<int64_t>(count / (kRunsPerWorker * workers), 1);
-    run_tasks(execution, workers, ceil_div(count, length), [&](int64_t run, int worker) {
-      const int64_t end = std::min(count, (run + 1) * length);
-      AttentionTask next = tasks.at(run * length);
-      for (int64_t number = run * length + 1; number <= end; ++number) {
-        const AttentionTask task = next;
-        if (number < end) next = tasks.at(number);
-        kernels.attend(problem, task, number < end ? &next : nullptr, memory.of_worker(worker));
-      }
-    });
+    const int64_t length = workers == 1 ? count : std::max<int64_t>(count / runs, 1);
+    run_tasks(execution, workers, ceil_div(count, length),
+              [&](int64_t run, int worker, const Interruption& stop) {
+                const int64_t end = std::min(count, (run + 1) * length);
+                AttentionTask next = tasks.at(run * length);
+                for (int64_t number = run * length + 1; number <= end && !stop.requested();
+                     ++number) {
+                  const AttentionTask task = next;
+                  if (number < end) next = tasks.at(number);
+                  kernels.attend(problem, task, number < end ? &next : nullptr,
+                                 memory.of_worker(worker), stop);
+                }
+              });
   }
 
   void run_split_tasks(int64_t segments, int64_t per_wave) const {
@@ -111,21 +118,22 @@ struct Call {
   }
 };
 
-}  // namespace
-
-int64_t attention_workspace_bytes(const AttentionProblem& problem, const Execution& execution) {
-  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
-  return memory_bytes(problem, kernels, plan_attention(problem, execution, kernels.lanes));
+void print_plan(const AttentionProblem& problem, const AttentionPlan& plan, int64_t tasks,
+                int workers, bool split) {
+  const bool few =
+      plan.joined.kv_heads > 1 || plan.product_for(plan.task_rows) == Product::kFewRows;
+  (void)std::fprintf(stderr,
+                     "softlane: attention of %d heads, %lld queries, %lld keys: workers=%d "
+                     "tasks=%lld rows=%d heads=%d split=%d product=%s\n",
+                     static_cast<int>(problem.heads), static_cast<long long>(problem.queries),
+                     static_cast<long long>(problem.keys), workers, static_cast<long long>(tasks),
+                     plan.task_rows, plan.joined.kv_heads, split ? 1 : 0,
+                     few ? "few_rows" : "many_rows");
 }
 
-void run_attention(const AttentionProblem& problem, const Execution& execution) {
-  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
-  const AttentionPlan plan = plan_attention(problem, execution, kernels.lanes);
-  const Workspace workspace(execution, memory_bytes(problem, kernels, plan));
-  Arena arena = workspace.arena();
-  const Memory memory(problem, kernels, plan, arena);
+void run_plan(const AttentionProblem& problem, const Execution& execution,
+              const AttentionKernels& kernels, const AttentionPlan& plan, const Memory& memory) {
   const AttentionTasks tasks(problem, plan, memory.task_index);
-
   // A large cache that is nearly empty is a small call.
   double cycles = 0;
   int64_t longest = 0;
@@ -136,11 +144,32 @@ void run_attention(const AttentionProblem& problem, const Execution& execution) 
   }
   const Call call{problem, execution, kernels,
                   tasks,   memory,    workers_for(execution, cycles, plan.workers)};
-  if (plan.segments_per_wave > 0 && longest > kSegmentKeys && call.workers > 1) {
+  const bool split = plan.segments_per_wave > 0 && longest > kSegmentKeys && call.workers > 1;
+  if (plan_overrides().print != 0) print_plan(problem, plan, tasks.count(), call.workers, split);
+  if (split) {
     call.run_split_tasks(ceil_div(longest, kSegmentKeys), plan.segments_per_wave);
   } else {
     call.run_whole_tasks();
   }
+}
+
+}  // namespace
+
+int64_t attention_workspace_bytes(const AttentionProblem& problem, const Execution& execution) {
+  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
+  return memory_bytes(problem, kernels, plan_attention(problem, execution, kernels.lanes),
+                      OwnTiles(problem, execution));
+}
+
+void run_attention(const AttentionProblem& problem, const Execution& execution) {
+  const auto& kernels = kernels_for<AttentionKernels>(execution.isa);
+  const AttentionPlan plan = plan_attention(problem, execution, kernels.lanes);
+  const OwnTiles own_tiles(problem, execution);
+  const Workspace workspace(execution, memory_bytes(problem, kernels, plan, own_tiles));
+  Arena arena = workspace.arena();
+  const Memory memory(problem, kernels, plan, own_tiles, arena);
+  if (own_tiles.count() == 0) return run_plan(problem, execution, kernels, plan, memory);
+  run_plan(own_tiles.add_to(problem, execution, memory.tiles), execution, kernels, plan, memory);
 }
 
 }  // namespace softlane::detail

@@ -11,12 +11,17 @@
 namespace softlane::detail {
 namespace {
 
+void require_float(const char* name, DType dtype) {
+  if (!is_block_type(dtype) && (element_size(dtype) != 1 || dtype == SOFTLANE_BOOL)) return;
+  fail_with(SOFTLANE_INVALID_TYPE, name, facts_of(dtype).name,
+            " storage has no gradient; pass a float type");
+}
+
 AttentionProblem describe_forward(const softlane_attention_args& args, const Execution& execution) {
-  if (args.k.dtype == SOFTLANE_I8 || args.v.dtype == SOFTLANE_I8) {
-    fail_with(SOFTLANE_INVALID_TYPE, args.k.dtype == SOFTLANE_I8 ? "k" : "v",
-              "int8 storage has no gradient; pass a float type");
-  }
   if (present(args.page_table)) fail("page_table", "paged keys have no gradient");
+  if (present(args.key_rows)) fail("key_rows", "listed keys have no gradient");
+  require_float("k", args.k.dtype);
+  require_float("v", args.v.dtype);
   AttentionProblem forward = describe_attention(args, execution);
   if (!present(forward.lse)) fail("lse", "is required: ask the forward call for it");
   forward.weights = {};
@@ -60,7 +65,9 @@ void check_data(const AttentionBackwardProblem& problem, const Execution& execut
                 {"key_lengths", forward.key_lengths},
                 {"query_offsets", forward.query_offsets},
                 {"query_starts", forward.query_starts},
-                {"key_starts", forward.key_starts}},
+                {"key_starts", forward.key_starts},
+                {"mask_slopes", forward.mask_slopes},
+                {"mask_tiles", forward.mask_tiles}},
                {{"grad_q", problem.grad_q}, {"grad_k", problem.grad_k}, {"grad_v", problem.grad_v}},
                execution);
 }
@@ -78,7 +85,7 @@ softlane_status softlane_attention_backward(const softlane_attention_backward_ar
     check_data(problem, execution);
     if (problem.writes_nothing()) return;
     if (execution.isa == SOFTLANE_ISA_REFERENCE) {
-      reference::attention_backward(problem);
+      reference::attention_backward(problem, execution);
     } else {
       run_attention_backward(problem, execution);
     }

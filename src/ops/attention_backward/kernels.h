@@ -30,7 +30,8 @@ struct AttentionBackwardKernels {
   // Adds the task's rows, which begin at a chunk's start, to `sums` unless that is null. With
   // `write_grad_q` it writes their gradients too; `sums` must then be null or hold every key.
   void (*differentiate)(const AttentionBackwardProblem& problem, const AttentionTask& task,
-                        const KeySums* sums, bool write_grad_q, std::byte* scratch);
+                        const KeySums* sums, bool write_grad_q, std::byte* scratch,
+                        const Interruption& stop);
 
   void (*write_sums)(const AttentionBackwardProblem& problem, const KeyOwner& owner,
                      int64_t kv_head, const KeySums& sums);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/element.h"
+#include "core/interruption.h"
 #include "ops/attention/reference.h"
 
 namespace softlane::detail::reference {
@@ -77,7 +78,7 @@ void differentiate_query(const AttentionBackwardProblem& problem, const Query& q
 }
 
 void differentiate_head(const AttentionBackwardProblem& problem, const KeyOwner& owner,
-                        int64_t kv_head) {
+                        int64_t kv_head, const softlane_context& context) {
   const AttentionProblem& forward = problem.forward;
   const auto offset = [&](const Tensor& tensor, int64_t key) {
     return offset_of(tensor, owner.first_sequence, kv_head, owner.first_key + key);
@@ -91,8 +92,10 @@ void differentiate_head(const AttentionBackwardProblem& problem, const KeyOwner&
   for (int64_t index = owner.first_sequence; index < owner.end_sequence; ++index) {
     const Sequence sequence = forward.sequence(index);
     for (int64_t head = kv_head * forward.group(); head < (kv_head + 1) * forward.group(); ++head) {
-      for (int64_t i = 0; i < sequence.queries; ++i)
+      for (int64_t i = 0; i < sequence.queries; ++i) {
+        throw_if_interrupted(context);
         differentiate_query(problem, {sequence, head, i}, keys);
+      }
     }
   }
   for (int64_t key = 0; key < owner.keys; ++key) {
@@ -103,10 +106,10 @@ void differentiate_head(const AttentionBackwardProblem& problem, const KeyOwner&
 
 }  // namespace
 
-void attention_backward(const AttentionBackwardProblem& problem) {
+void attention_backward(const AttentionBackwardProblem& problem, const softlane_context& context) {
   for (int64_t index = 0; index < problem.owners(); ++index) {
     for (int64_t kv_head = 0; kv_head < problem.forward.kv_heads; ++kv_head) {
-      differentiate_head(problem, problem.owner(index), kv_head);
+      differentiate_head(problem, problem.owner(index), kv_head, context);
     }
   }
 }

@@ -6,6 +6,6 @@
 namespace softlane::detail::reference {
 
 // Works from q, k and v alone, so the roundings in the forward's out and lse do not reach it.
-void attention_backward(const AttentionBackwardProblem& problem);
+void attention_backward(const AttentionBackwardProblem& problem, const softlane_context& context);
 
 }  // namespace softlane::detail::reference

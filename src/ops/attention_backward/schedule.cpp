@@ -9,14 +9,10 @@
 #include "ops/attention/plan.h"
 #include "ops/attention_backward/kernels.h"
 #include "platform/topology.h"
+#include "tuning/attention.h"
 
 namespace softlane::detail {
 namespace {
-
-// The forward pass has two matrix products, a whole head five, and a split head seven.
-constexpr double kCostOverForward = 2.5;
-constexpr double kSplitCost = 1.5;
-constexpr int64_t kPiecesPerWorker = 4;
 
 struct Plan {
   int workers;
@@ -29,18 +25,20 @@ struct Plan {
 
   Plan(const AttentionBackwardProblem& problem, const Execution& execution, int lanes) {
     const AttentionProblem& forward = problem.forward;
+    const AttentionTuning::Backward& tuning = kAttentionTuning.of(execution.isa).backward;
     const int64_t heads = problem.owners() * forward.kv_heads;
     const int64_t chunks =
         std::max<int64_t>(ceil_div(forward.queries * forward.group(), kChunkRows), 1);
     const int64_t blocks = std::max<int64_t>(ceil_div(forward.keys, kBlockKeys), 1);
-    const double cycles = kCostOverForward * static_cast<double>(forward.q.shape[0]) *
+    const double cycles = tuning.cost_over_forward * static_cast<double>(forward.q.shape[0]) *
                           attention_cycles(forward, lanes, forward.queries, forward.keys);
     workers = workers_for(execution, cycles, SOFTLANE_MAX_THREADS);
 
     const int64_t left_over = heads % workers;
-    split_heads = kSplitCost * static_cast<double>(left_over) < workers ? left_over : 0;
+    split_heads = tuning.split_cost * static_cast<double>(left_over) < workers ? left_over : 0;
     whole_heads = heads - split_heads;
-    const int64_t pieces = ceil_div(kPiecesPerWorker * workers, std::max<int64_t>(split_heads, 1));
+    const int64_t pieces =
+        ceil_div(tuning.pieces_per_worker * workers, std::max<int64_t>(split_heads, 1));
     piece_keys = ceil_div(blocks, pieces) * kBlockKeys;
     key_pieces = ceil_div(blocks * kBlockKeys, piece_keys);
     row_pieces = std::min(pieces, chunks);
@@ -53,10 +51,11 @@ struct Plan {
   }
 };
 
-struct WorkerMemory {
+struct Worker {
   std::byte* scratch;
   float* grad_k;
   float* grad_v;
+  const Interruption* stop = nullptr;
 };
 
 class Call {
@@ -79,10 +78,13 @@ class Call {
   void run() const {
     const Workspace workspace(execution_, arena_bytes());
     std::byte* all = workspace.arena().take<std::byte>(arena_bytes());
-    run_tasks(execution_, plan_.workers, tasks(), [&](int64_t task, int worker) {
-      Arena arena(all + worker * worker_bytes_);
-      run_task(task, take_memory(arena));
-    });
+    run_tasks(execution_, plan_.workers, tasks(),
+              [&](int64_t task, int worker, const Interruption& stop) {
+                Arena arena(all + worker * worker_bytes_);
+                Worker own = take_memory(arena);
+                own.stop = &stop;
+                run_task(task, own);
+              });
   }
 
  private:
@@ -90,7 +92,7 @@ class Call {
     return plan_.whole_heads + plan_.split_heads * (plan_.key_pieces + plan_.row_pieces);
   }
 
-  WorkerMemory take_memory(Arena& arena) const {
+  Worker take_memory(Arena& arena) const {
     const int64_t keys =
         plan_.whole_heads > 0 ? round_up(forward_.keys, kBlockKeys) : plan_.piece_keys;
     return {arena.take<std::byte>(kernels_.scratch_bytes(forward_, plan_.task_rows)),
@@ -100,13 +102,13 @@ class Call {
 
   // The heaviest go first: whole heads, then pieces of keys, of which causal rows see the first
   // most.
-  void run_task(int64_t task, const WorkerMemory& memory) const {
-    if (task < plan_.whole_heads) return run_keys(task, 0, forward_.keys, true, memory);
+  void run_task(int64_t task, const Worker& worker) const {
+    if (task < plan_.whole_heads) return run_keys(task, 0, forward_.keys, true, worker);
     const int64_t head = plan_.whole_heads + (task - plan_.whole_heads) % plan_.split_heads;
     const int64_t piece = (task - plan_.whole_heads) / plan_.split_heads;
     if (piece < plan_.key_pieces) {
       return run_keys(head, piece * plan_.piece_keys, (piece + 1) * plan_.piece_keys, false,
-                      memory);
+                      worker);
     }
     // The pieces take turns along the rows, which shares causal work evenly.
     const int64_t chunks = ceil_div(forward_.queries * forward_.group(), kChunkRows);
@@ -116,20 +118,20 @@ class Call {
     int64_t turn = 0;
     for_each_task(head, rows, [&](const AttentionTask& part) {
       if (turn++ % plan_.row_pieces != own_turn) return;
-      kernels_.differentiate(problem_, part, nullptr, true, memory.scratch);
+      kernels_.differentiate(problem_, part, nullptr, true, worker.scratch, *worker.stop);
     });
   }
 
   void run_keys(int64_t head, int64_t begin, int64_t end, bool write_grad_q,
-                const WorkerMemory& memory) const {
+                const Worker& worker) const {
     const KeyOwner owner = problem_.owner(head / forward_.kv_heads);
-    const KeySums sums{begin, std::max(begin, std::min(end, owner.keys)), memory.grad_k,
-                       memory.grad_v};
+    const KeySums sums{begin, std::max(begin, std::min(end, owner.keys)), worker.grad_k,
+                       worker.grad_v};
     const int64_t keys = round_up(sums.end - begin, kBlockKeys);
     std::fill_n(sums.grad_k, keys * sum_stride(forward_.dim), 0.0F);
     std::fill_n(sums.grad_v, keys * sum_stride(forward_.value_dim), 0.0F);
     for_each_task(head, plan_.task_rows, [&](const AttentionTask& part) {
-      kernels_.differentiate(problem_, part, &sums, write_grad_q, memory.scratch);
+      kernels_.differentiate(problem_, part, &sums, write_grad_q, worker.scratch, *worker.stop);
     });
     kernels_.write_sums(problem_, owner, head % forward_.kv_heads, sums);
   }

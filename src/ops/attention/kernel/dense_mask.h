@@ -56,7 +56,7 @@ struct DenseMask {
       return count;
     }
     const bool in_place =
-        mask.dtype == SOFTLANE_F32 && mask.strides[3] == 1 && block + kBlockKeys <= problem.keys;
+        mask.dtype == SOFTLANE_F32 && mask.strides[3] == 1 && block + kBlockKeys <= mask.shape[3];
     const int64_t skipped = (block + range.begin) * mask.strides[3] * element_size(mask.dtype);
     for (int row = 0; row < count; ++row) {
       float* values = copy + row * kBlockKeys;

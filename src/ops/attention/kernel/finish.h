@@ -2,7 +2,10 @@
 // log-sum-exp.
 #pragma once
 
-#include "ops/attention/kernel/scratch.h"
+#include "core/log_sum.h"
+#include "ops/attention/kernel/dense_mask.h"
+#include "ops/attention/kernel/rescue.h"
+#include "ops/attention/products/product.h"
 
 SOFTLANE_BEGIN_ISA
 
@@ -33,6 +36,7 @@ struct Normaliser {
   // A key's weight is exp(score - max) * inverse_sum.
   alignas(kCacheLine) float max[kMaxPanelRows];
   alignas(kCacheLine) float inverse_sum[kMaxPanelRows];
+  RowBits unweighted = 0;  // the rows whose keys' weights sum to 0 or NaN
 
   void prepare(const AttentionProblem& problem, const Rows& rows, const float* key_max,
                const float* key_sum) {
@@ -42,6 +46,7 @@ struct Normaliser {
       Vec top = load(key_max + row);
       Vec sum = load(key_sum + row);
       Vec rescale = splat(1);
+      unweighted |= mask_to_bits(kFloats, hn::Not(hn::Gt(sum, zero()))) << row;
       if (present(problem.sinks)) {
         const Vec sink = load(logs + row);
         top = hn::Max(top, sink);
@@ -52,14 +57,55 @@ struct Normaliser {
       store(hn::Mul(rescale, inverse), factors + row);
       store(top, max + row);
       store(inverse, inverse_sum + row);
-      if (present(problem.lse)) store(hn::Add(top, log(sum)), logs + row);
+      if (present(problem.lse)) store(log(sum), logs + row);
     }
-    if (!present(problem.lse)) return;
-    float* starts[kMaxPanelRows];
-    rows.locate(problem.lse, starts);
-    for (int row = 0; row < rows.count(); ++row) *starts[row] = logs[row];
+    unweighted &= keys_below(rows.count());
+    if (present(problem.lse)) write_lse(problem.lse, rows, logs);
+  }
+
+  template <class Scores>
+  void weigh(Scores scores, KeyRange range) const {
+    scores.transform(range, [&](Vec score, int row, int) SOFTLANE_LAMBDA {
+      return hn::Mul(exp(hn::Sub(score, Scores::of_rows(kFloats, max, row))),
+                     Scores::of_rows(kFloats, inverse_sum, row));
+    });
+  }
+
+  // Once all of the rows' results are written.
+  void rescue_if_needed(const AttentionProblem& problem, const Rows& rows, bool outputs_are_finite,
+                        const Scratch& scratch) const {
+    if (HWY_LIKELY(unweighted == 0 && outputs_are_finite)) return;
+    rescue(problem, rows, unweighted, !outputs_are_finite, scratch);
+  }
+
+ private:
+  void write_lse(const Tensor& lse, const Rows& rows, const float* logs) const {
+    void* starts[kMaxPanelRows];
+    rows.locate(lse, starts);
+    for (int row = 0; row < rows.count(); ++row) {
+      if (lse.dtype == SOFTLANE_F64) {
+        *static_cast<double*>(starts[row]) = wide_lse(max[row], logs[row]);
+      } else {
+        *static_cast<float*>(starts[row]) = max[row] + logs[row];
+      }
+    }
   }
 };
+
+// Zeros outside `range`.
+template <class Scores>
+void write_weights_of_block(const Tensor& weights, const Rows& rows, int64_t block, Scores scores,
+                            KeyRange range) {
+  std::byte* starts[kMaxPanelRows];
+  rows.locate(weights, starts);
+  const int64_t skipped = block * weights.strides[3] * element_size(weights.dtype);
+  for (int row = 0; row < rows.count(); ++row) {
+    float values[kBlockKeys] = {};
+    for (int key = range.begin; key < range.end; ++key) values[key] = *scores.at(row, key);
+    write_floats(values, starts[row] + skipped, weights.dtype, weights.strides[3],
+                 std::min<int64_t>(kBlockKeys, weights.shape[3] - block));
+  }
+}
 
 inline void write_rows(const Tensor& out, const Rows& rows, const float* values, int64_t stride) {
   std::byte* starts[kMaxPanelRows];
@@ -69,8 +115,9 @@ inline void write_rows(const Tensor& out, const Rows& rows, const float* values,
   }
 }
 
-// Writes the results of some rows, at most kMaxPanelRows, from the task's folded segments.
-inline void finish_folded(const AttentionProblem& problem, const Rows& rows,
+// Writes the results of some rows, at most kMaxPanelRows, from the task's folded segments. Returns
+// whether the outputs are finite.
+inline bool finish_folded(const AttentionProblem& problem, const Rows& rows,
                           const Partial<double>& total, const Scratch& scratch,
                           Normaliser& normaliser) {
   float max[kMaxPanelRows] = {};
@@ -80,15 +127,17 @@ inline void finish_folded(const AttentionProblem& problem, const Rows& rows,
     sum[row] = static_cast<float>(total.sum[rows.first() + row]);
   }
   normaliser.prepare(problem, rows, max, sum);
+  Outputs outputs;
   for (int row = 0; row < rows.count(); ++row) {
     const double* sums = total.values + (rows.first() + row) * total.stride;
     float* values = scratch.segment.values + row * total.stride;
     for (int64_t i = 0; i < total.stride; ++i) values[i] = static_cast<float>(sums[i]);
     for (int64_t i = 0; i < total.stride; i += kLanes) {
-      store(scale_output(load(values + i), splat(normaliser.factors[row])), values + i);
+      store(outputs.scale(load(values + i), splat(normaliser.factors[row])), values + i);
     }
   }
   write_rows(problem.out, rows, scratch.segment.values, total.stride);
+  return outputs.are_finite();
 }
 
 SOFTLANE_END_ISA

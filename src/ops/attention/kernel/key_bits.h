@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cassert>
 
 #include "ops/attention/kernels.h"
 #include "simd/target.h"
@@ -33,17 +34,7 @@ struct KeyRange {
   [[nodiscard]] constexpr KeyRange aligned(int step) const {
     return {begin & -step, (end + step - 1) & -step};
   }
-
-  // Strips end at multiples of `keys`, a power of two.
-  [[nodiscard]] constexpr KeyRange first_strip(int keys) const {
-    return {begin, std::min(end, (begin | (keys - 1)) + 1)};
-  }
-  template <class Visit>
-  HWY_INLINE void for_each_strip(int keys, const Visit& visit) const {
-    for (KeyRange rest = *this; rest.begin < end; rest.begin = rest.first_strip(keys).end) {
-      visit(rest.first_strip(keys));
-    }
-  }
+  [[nodiscard]] constexpr bool is_aligned(int step) const { return (begin | end) % step == 0; }
 };
 
 SOFTLANE_END_ISA

@@ -1,6 +1,8 @@
-// Brings in the rows that come next, a few lines at a time between multiplications. A burst of
+// Brings in the rows that come next, four lines at a time between multiplications. A burst of
 // prefetches stalls as a burst of misses would. Two tensors advance together and in address order,
 // which keeps the hardware's prefetcher running ahead on both.
+//
+// The pace is set in multiply-adds: a product reports those that it does, whatever its loops are.
 #pragma once
 
 #include <bit>
@@ -9,45 +11,44 @@
 
 SOFTLANE_BEGIN_ISA
 
+// Evenly spaced rows of bytes. Addresses are numbers here, as they may run past a tensor's end. A
+// prefetch cannot fault.
+struct Stream {
+  uintptr_t first;
+  int64_t step;
+  int64_t bytes;  // of a row
+  int64_t rows;
+
+  // Some tokens of some heads, in address order. Of several heads, either the heads or the tokens
+  // are adjacent. A tensor of three axes has one element for each token.
+  static Stream of(const Tensor& tensor, const std::byte* start, int64_t tokens,
+                   int64_t heads = 1) {
+    const auto first = reinterpret_cast<uintptr_t>(start);
+    const int64_t head_step = tensor.strides[1] * element_size(tensor.dtype);
+    const int64_t token_step = tensor.strides[2] * element_size(tensor.dtype);
+    const int64_t width = row_bytes(tensor.dtype, tensor.rank == 4 ? tensor.shape[3] : 1);
+    Stream stream = heads == 1 || head_step == width
+                        ? Stream{first, token_step, heads * width, tokens}
+                        : Stream{first, head_step, tokens * width, heads};
+    if (stream.step == stream.bytes) stream.bytes *= std::exchange(stream.rows, 1);
+    // A row that begins within a line may end in one more.
+    if (((first | stream.step) & (kCacheLine - 1)) != 0) stream.bytes += kCacheLine - 1;
+    return stream;
+  }
+
+  [[nodiscard]] std::pair<Stream, Stream> halves() const {
+    const int64_t half_rows = ceil_div(rows, 2);
+    const int64_t half_bytes = rows == 1 ? ceil_div(bytes, 2) : bytes;
+    const int64_t gap = rows == 1 ? half_bytes : rows / 2 * step;
+    return {{first, step, half_bytes, half_rows}, {first + gap, step, half_bytes, half_rows}};
+  }
+};
+
 class Prefetcher {
  public:
-  // From this many bytes on, a run's halves are fetched side by side. More streams draw more
-  // bandwidth, but short ones end before the hardware has picked them up.
-  static constexpr int kLongRun = 16 << 10;
-
-  // Evenly spaced rows of bytes. Addresses are numbers here, as they may run past a tensor's end. A
-  // prefetch cannot fault.
-  struct Stream {
-    uintptr_t first;
-    int64_t step;
-    int64_t row_bytes;
-    int64_t rows;
-
-    // Some tokens of some heads, in address order. Of several heads, either the heads or the tokens
-    // are adjacent.
-    static Stream of(const Tensor& tensor, const std::byte* start, int64_t tokens,
-                     int64_t heads = 1) {
-      const auto first = reinterpret_cast<uintptr_t>(start);
-      const int64_t size = element_size(tensor.dtype);
-      const int64_t width = tensor.shape[3];
-      Stream stream = heads == 1 || tensor.strides[1] == width
-                          ? Stream{first, tensor.strides[2] * size, heads * width * size, tokens}
-                          : Stream{first, tensor.strides[1] * size, tokens * width * size, heads};
-      if (stream.step == stream.row_bytes) stream.row_bytes *= std::exchange(stream.rows, 1);
-      return stream;
-    }
-
-    [[nodiscard]] std::pair<Stream, Stream> halves() const {
-      const int64_t half_rows = ceil_div(rows, 2);
-      const int64_t half_bytes = rows == 1 ? row_bytes / 2 : row_bytes;
-      const int64_t gap = rows == 1 ? half_bytes : rows / 2 * step;
-      return {{first, step, half_bytes, half_rows}, {first + gap, step, half_bytes, half_rows}};
-    }
-  };
-
   void clear() {
     next_ = end_ = runs_;
-    offset_ = pieces_ = 0;
+    pieces_ = rate_ = 0;
   }
 
   void add(const Stream& a, const Stream& b) {
@@ -60,73 +61,83 @@ class Prefetcher {
     add_run(first, second);
   }
 
-  // Spreads what is queued over about this many calls of step().
-  void pace(int64_t steps) {
+  // Spreads what is queued over about this many multiply-adds.
+  void pace(int64_t work) {
     credit_ = 0;
-    rate_ = pieces_ == 0 ? 0 : pieces_ * kOnePiece / std::max<int64_t>(steps, 1) + 1;
+    if (pieces_ == 0) return;
+    rate_ = pieces_ * kOnePiece / std::max<int64_t>(work, 1) + 1;
+    start_row();
   }
 
-  HWY_INLINE void step() {
-    for (credit_ += rate_; credit_ >= kOnePiece; credit_ -= kOnePiece) {
-      Run& run = *next_;
-      SOFTLANE_UNROLLED
-      for (const int64_t offset : {offset_, offset_ + run.gap}) {
-        fetch(run.a + offset);
-        fetch(run.b + offset);
-        fetch(run.a + offset + kCacheLine);
-        fetch(run.b + offset + kCacheLine);
-      }
-      offset_ += run.advance;
-      if (HWY_LIKELY(offset_ < run.end)) continue;
-      offset_ = 0;
-      run.a += run.a_step;
-      run.b += run.b_step;
-      if (--run.rows == 0 && ++next_ == end_) credit_ = rate_ = 0;
+  // Some multiply-adds of single elements are about to be done.
+  HWY_INLINE void step(int64_t work) {
+    int64_t credit = credit_ + rate_ * work;
+    for (; credit >= kOnePiece; credit -= kOnePiece) {
+      const uintptr_t at = at_;
+      fetch(at);
+      fetch(at + to_b_);
+      fetch(at + gap_);
+      fetch(at + gap_ + to_b_);
+      at_ = at + advance_;
+      if (HWY_UNLIKELY(at_ >= row_end_) && !next_row()) credit = kOnePiece;
     }
+    credit_ = credit;
   }
 
  private:
-  static constexpr int kPieceBytes = 4 * kCacheLine;
-  static constexpr int kOnePiece = 256;
+  static constexpr int64_t kOnePiece = 1 << 24;
 
   struct Run {
-    uintptr_t a;
-    uintptr_t b;
-    int64_t a_step;
-    int64_t b_step;
-    int64_t gap;  // from one pair of a piece's lines to the other
-    int64_t advance;
-    int64_t end;
-    int64_t rows;
+    Stream a;
+    Stream b;
   };
 
   // What does not fit in the queue is left to the hardware.
   void add_run(const Stream& a, const Stream& b) {
-    if (end_ == std::end(runs_)) return;
-    const int64_t bytes = std::max(a.row_bytes, b.row_bytes);
-    const bool halved = bytes >= kLongRun;
-    *end_++ = {a.first,
-               b.first,
-               a.step,
-               b.step,
-               halved ? bytes / 2 : kPieceBytes / 2,
-               halved ? kPieceBytes / 2 : kPieceBytes,
-               halved ? bytes / 2 : bytes,
-               a.rows};
-    pieces_ += a.rows * ceil_div(bytes, kPieceBytes);
+    if (end_ == std::end(runs_) || a.rows == 0) return;
+    *end_ = {a, b};
+    end_->a.bytes = std::max(a.bytes, b.bytes);
+    pieces_ += a.rows * ceil_div(end_->a.bytes, 2 * kCacheLine);
+    ++end_;
+  }
+
+  // A piece is two lines of a and two of b: neighbours, or one in each half of a long row.
+  HWY_INLINE void start_row() {
+    const Run& run = *next_;
+    const bool halved = run.a.bytes >= kForwardTuning.long_run_bytes;
+    at_ = run.a.first;
+    to_b_ = run.b.first - run.a.first;
+    gap_ = halved ? run.a.bytes / 2 : kCacheLine;
+    advance_ = halved ? kCacheLine : 2 * kCacheLine;
+    row_end_ = at_ + (halved ? gap_ : run.a.bytes);
+  }
+
+  HWY_INLINE bool next_row() {
+    next_->a.first += next_->a.step;
+    next_->b.first += next_->b.step;
+    if (--next_->a.rows == 0 && ++next_ == end_) {
+      rate_ = 0;
+      return false;
+    }
+    start_row();
+    return true;
   }
 
   static HWY_INLINE void fetch(uintptr_t address) {
     __builtin_prefetch(std::bit_cast<const void*>(address), 0, 2);
   }
 
-  Run runs_[16];
-  Run* next_ = runs_;
-  Run* end_ = runs_;
-  int64_t offset_ = 0;
-  int64_t pieces_ = 0;
   int64_t credit_ = 0;
   int64_t rate_ = 0;
+  uintptr_t at_ = 0;
+  uintptr_t to_b_ = 0;
+  uintptr_t gap_ = 0;
+  uintptr_t advance_ = 0;
+  uintptr_t row_end_ = 0;
+  int64_t pieces_ = 0;
+  Run runs_[kBlockKeys];
+  Run* next_ = runs_;
+  Run* end_ = runs_;
 };
 
 SOFTLANE_END_ISA

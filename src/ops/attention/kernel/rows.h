@@ -3,10 +3,13 @@
 
 #include "ops/attention/kernels.h"
 #include "simd/storage.h"
+#include "tuning/attention.h"
 
 SOFTLANE_BEGIN_ISA
 
 inline constexpr int kPanelRows = kPanelVectors * kLanes;
+inline constexpr AttentionTuning::Forward kForwardTuning =
+    kAttentionTuning.of(SOFTLANE_THIS_ISA).forward;
 
 class Rows {
  public:
@@ -20,12 +23,12 @@ class Rows {
                                       : query_of(task, first + count - 1)) {}
   explicit Rows(const AttentionTask& task) : Rows(task, 0, task.rows) {}
 
+  [[nodiscard]] const AttentionTask& task() const { return *task_; }
   [[nodiscard]] const Sequence& sequence() const { return task_->sequence; }
   [[nodiscard]] int first() const { return first_; }
   [[nodiscard]] int count() const { return count_; }
-  [[nodiscard]] int kv_heads() const { return task_->kv_heads; }
   [[nodiscard]] int per_kv_head() const {
-    return kv_heads() > 1 ? static_cast<int>(task_->heads * sequence().queries) : count_;
+    return task_->kv_heads > 1 ? static_cast<int>(task_->heads * sequence().queries) : count_;
   }
   [[nodiscard]] int64_t first_head() const { return task_->first_head; }
   [[nodiscard]] int64_t first_query() const { return first_query_; }

@@ -41,7 +41,36 @@ inline KeyBits block_mask_bits(const AttentionProblem& problem, const Rows& rows
   return bits;
 }
 
-// Bounds on what some rows see, found without visiting each row.
+// The keys of a block that `key_rows` gives a row.
+inline KeyBits listed_bits(const AttentionProblem& problem, const Sequence& sequence,
+                           int64_t block) {
+  const Tensor& list = problem.key_rows;
+  const int64_t first = offset_of(list, sequence.index, block);
+  const int64_t keys = std::min<int64_t>(kBlockKeys, sequence.keys - block);
+  KeyBits missing = 0;
+  int key = 0;
+  for (; list.dtype == SOFTLANE_I32 && list.strides[1] == 1 && key + kLanes <= keys;
+       key += kLanes) {
+    const IntVec rows = hn::LoadU(kInts, static_cast<const int32_t*>(list.data) + first + key);
+    missing |= mask_to_bits(kInts, hn::Lt(rows, hn::Zero(kInts))) << key;
+  }
+  for (; key < keys; ++key)
+    missing |= KeyBits{load_index(list, first + key * list.strides[1]) < 0} << key;
+  return ~missing;
+}
+
+// Bounds on what some rows see of a block.
+struct Block {
+  int64_t start;
+  KeyBits at_most;   // no row sees any other key
+  KeyBits at_least;  // every row sees these, but for the dense mask
+  KeyBits allowed;   // by the block mask, where all the rows agree on that
+  bool reads_mask;   // the dense mask may hide a key or add to a score
+
+  [[nodiscard]] KeyRange range() const { return KeyRange::around(at_most); }
+};
+
+// Finds such bounds without visiting each row.
 class Sight {
  public:
   Sight(const AttentionProblem& problem, const Rows& rows)
@@ -56,40 +85,55 @@ class Sight {
                                                        rows.last_query() / problem.block_queries);
   }
 
-  // No row sees a key outside these.
-  [[nodiscard]] int64_t begin() const { return widest_.global_end > 0 ? 0 : widest_.begin; }
+  // No row sees a key from here on.
   [[nodiscard]] int64_t end() const { return std::max(widest_.end, widest_.global_end); }
 
   [[nodiscard]] bool blocks_differ() const { return blocks_differ_; }
 
-  // The keys that the block mask leaves, where all the rows agree on that.
-  [[nodiscard]] KeyBits allowed(int64_t block) const {
-    if (!present(problem_.block_mask) || blocks_differ_) return ~KeyBits{0};
-    return block_mask_bits(problem_, rows_, rows_.first_head(), rows_.first_query(), block);
-  }
-  [[nodiscard]] KeyBits at_most(int64_t block, KeyBits allowed) const {
-    return widest_.bits(block, allowed);
-  }
-  [[nodiscard]] KeyBits at_most(int64_t block) const { return at_most(block, allowed(block)); }
-  // But for the dense mask.
-  [[nodiscard]] KeyBits at_least(int64_t block, KeyBits allowed) const {
-    return narrowest_.bits(block, blocks_differ_ ? 0 : allowed);
-  }
-
-  [[nodiscard]] bool sees_all(int64_t block) const {
-    return !present(problem_.mask) && at_least(block, allowed(block)) == ~KeyBits{0};
+  [[nodiscard]] Block block_at(int64_t start) const {
+    const uint8_t tiles = start < end() ? tile_flags(start) : 0;
+    if ((tiles & kTileShows) == 0) return {start, 0, 0, 0, false};
+    const KeyBits allowed =
+        !present(problem_.block_mask) || blocks_differ_
+            ? ~KeyBits{0}
+            : block_mask_bits(problem_, rows_, rows_.first_head(), rows_.first_query(), start);
+    const KeyBits listed =
+        present(problem_.key_rows) ? listed_bits(problem_, rows_.sequence(), start) : ~KeyBits{0};
+    return {start, widest_.bits(start, allowed) & listed,
+            narrowest_.bits(start, blocks_differ_ ? 0 : allowed) & listed, allowed,
+            (tiles & kTileChanges) != 0};
   }
 
-  // The first block from `block` on that a row may see; `limit` or more if none lies below that.
-  [[nodiscard]] int64_t next_block(int64_t block, int64_t limit) const {
-    for (; block < limit; block += kBlockKeys) {
-      if (block >= widest_.global_end) block = std::max(block, widest_.begin & -kBlockKeys);
-      if (block >= limit || at_most(block) != 0) break;
+  // The first block from `start` on that a row may see; one at `limit` or later if there is none.
+  [[nodiscard]] Block next_block(int64_t start, int64_t limit) const {
+    for (; start < limit; start += kBlockKeys) {
+      if (start >= widest_.global_end) start = std::max(start, widest_.begin & -kBlockKeys);
+      if (start >= limit) break;
+      if (const Block block = block_at(start); block.at_most != 0) return block;
     }
-    return block;
+    return {start, 0, 0, 0, false};
   }
 
  private:
+  // Of all the mask's tiles that these rows cross in a block.
+  [[nodiscard]] uint8_t tile_flags(int64_t start) const {
+    const Tensor& tiles = problem_.mask_tiles;
+    if (!present(tiles)) return kTileShows | (present(problem_.mask) ? kTileChanges : 0);
+    const Sequence& sequence = rows_.sequence();
+    const auto* column =
+        static_cast<const uint8_t*>(tiles.data) +
+        offset_of(tiles, sequence.index, rows_.first_head(), 0, start / kBlockKeys);
+    const int64_t first = (sequence.first_query + rows_.first_query()) >> problem_.tile_shift;
+    const int64_t last = (sequence.first_query + rows_.last_query()) >> problem_.tile_shift;
+    const int64_t heads = rows_.heads_share(tiles) ? 1 : rows_.task().heads;
+    uint8_t flags = 0;
+    for (int64_t head = 0; head < heads; ++head) {
+      for (int64_t band = first; band <= last; ++band)
+        flags |= column[offset_of(tiles, 0, head, band)];
+    }
+    return flags;
+  }
+
   const AttentionProblem& problem_;
   const Rows& rows_;
   Reach widest_;
@@ -107,31 +151,37 @@ struct Visibility {
   DenseMask mask;
   bool mask_is_shared;  // by all the rows, so that only the first is read
 
+  // `bias` is Scratch::bias.
+  explicit Visibility(float* bias) { mask.copy = bias; }
+
   [[nodiscard]] KeyBits of_row(int row) const {
     return rows_differ ? halves[0][row] | KeyBits{halves[1][row]} << 32 : all;
   }
 
-  void see_all() {
-    any = all = ~KeyBits{0};
+  // For some of the rows that `block` was found for. Returns whether any row sees any key.
+  HWY_INLINE bool find(const AttentionProblem& problem, const Rows& rows, const Block& block) {
     rows_differ = mask.biased = false;
+    if (block.reads_mask || block.at_least != block.at_most)
+      return find_by_row(problem, rows, block.start);
+    any = all = block.at_most;
+    return true;
   }
 
-  // Returns whether any row sees any key.
-  bool find(const AttentionProblem& problem, const Rows& rows, int64_t block) {
+ private:
+  HWY_NOINLINE bool find_by_row(const AttentionProblem& problem, const Rows& rows, int64_t start) {
     const Sight sight(problem, rows);
-    const KeyBits allowed = sight.allowed(block);
-    any = sight.at_most(block, allowed);
+    const Block block = sight.block_at(start);
+    any = block.at_most;
+    all = block.at_least;
     if (any == 0) return false;
-    all = sight.at_least(block, allowed);
-    mask.biased = false;
 
     KeyBits of_rows[kMaxPanelRows];
     of_rows[0] = any;
     int mask_rows = 1;
-    if (present(problem.mask)) {
+    if (block.reads_mask) {
       mask_is_shared = rows.heads_share(problem.mask) &&
                        (problem.mask.strides[2] == 0 || rows.first_query() == rows.last_query());
-      mask_rows = mask.read(problem, rows, mask_is_shared ? 1 : rows.count(), block,
+      mask_rows = mask.read(problem, rows, mask_is_shared ? 1 : rows.count(), start,
                             KeyRange::around(any), of_rows);
     }
 
@@ -141,16 +191,16 @@ struct Visibility {
     std::fill(of_rows + mask_rows, of_rows + rows.count(), of_rows[0]);
     if (all != any) {
       rows.for_each([&](int row, int64_t head, int64_t query) SOFTLANE_LAMBDA {
-        const KeyBits blocks =
-            sight.blocks_differ() ? block_mask_bits(problem, rows, head, query, block) : allowed;
-        of_rows[row] &= Reach(problem, rows, query).bits(block, blocks);
+        const KeyBits blocks = sight.blocks_differ()
+                                   ? block_mask_bits(problem, rows, head, query, start)
+                                   : block.allowed;
+        of_rows[row] &= Reach(problem, rows, query).bits(start, blocks);
       });
     }
     summarise(of_rows, rows.count());
     return any != 0;
   }
 
- private:
   void summarise(const KeyBits* of_rows, int rows) {
     KeyBits some = 0;
     KeyBits every = ~KeyBits{0};

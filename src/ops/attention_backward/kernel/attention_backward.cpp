@@ -3,16 +3,52 @@
 //   P = exp(options(Q K^T) - lse)      dS = P * (dO V^T - rowsum(dO * O))
 //   dQ += dS K      dK += dS^T Q      dV += P^T dO
 //
-// The first three products are the forward's own, on other operands, so the scores here have the
-// very bits that made lse.
+// The first three are the forward's many-rows product, so the scores here have the very bits that
+// made lse.
 #include "ops/attention/kernel/finish.h"
+#include "ops/attention/kernel/key_source.h"
 #include "ops/attention/kernel/score_options.h"
-#include "ops/attention_backward/kernel/operands.h"
+#include "ops/attention_backward/kernel/key_product.h"
 
 SOFTLANE_BEGIN_ISA
 namespace {
 
-using Panel = BackwardPanel;
+using Scores = ManyRows::Scores;
+
+struct Memory {
+  ManyRows::ByKeys scores;        // Q K^T
+  ManyRows::ByKeys grad_weights;  // dO V^T
+  ManyRows::ByValues grad_q;      // dS K
+  float* weights;                 // P, for a chunk's panels and one block
+  float* grad_scores;             // dP, then dS
+  float* q_rows;
+  float* grad_out_rows;
+  float* bias;
+  float* panel;  // a panel's rows of any tensor
+
+  Memory(const AttentionProblem& forward, int rows, Arena& arena)
+      : scores(forward.k, rows, arena),
+        grad_weights(forward.v, rows, arena),
+        grad_q(forward.k, rows, arena),
+        weights(arena.take<float>(kChunkRows * kBlockKeys)),
+        grad_scores(arena.take<float>(kChunkRows * kBlockKeys)),
+        q_rows(arena.take<float>(round_up(rows, kChunkRows) * row_stride(forward.dim))),
+        grad_out_rows(
+            arena.take<float>(round_up(rows, kChunkRows) * row_stride(forward.value_dim))),
+        bias(arena.take<float>(present(forward.mask) ? kMaxPanelRows * kBlockKeys : 0)),
+        panel(
+            arena.take<float>(kPanelRows * row_stride(std::max(forward.dim, forward.value_dim)))) {}
+};
+
+struct Panel {
+  Rows rows;
+  Scores weights;
+  Scores grad_scores;
+  RowOptions options;
+  alignas(kCacheLine) float lse[kPanelRows];
+  alignas(kCacheLine) float correction[kPanelRows];  // a factor for the weights; mostly 1
+  alignas(kCacheLine) float mean[kPanelRows];        // of dP under P, which is dO . O
+};
 
 // From here on an f32 lse is too coarse to make the weights sum to 1. A row that a mask of -1e9
 // covers wholly would give each key the weight 1.
@@ -24,48 +60,48 @@ class Backward {
            bool write_grad_q, Arena arena)
       : problem_(problem),
         forward_(problem.forward),
-        query_side_(query_side(forward_)),
-        value_side_(value_side(forward_, problem.grad_out)),
         task_(task),
         sums_(sums),
         write_grad_q_(write_grad_q),
-        memory_(query_side_, value_side_, task.rows, arena),
+        memory_(forward_, task.rows, arena),
         rows_(task),
         sight_(forward_, rows_),
-        keys_(forward_.k, forward_.k_scale, memory_.query_side.key_copy),
-        finite_keys_(forward_.k, forward_.k_scale, memory_.query_side.value_copy),
-        values_(forward_.v, forward_.v_scale, memory_.value_side.key_copy),
-        panel_count_(static_cast<int>(ceil_div(task.rows, kPanelRows))) {
-    visibility_.mask.copy = memory_.query_side.bias;
+        source_(forward_, task, nullptr),
+        panel_count_(static_cast<int>(ceil_div(task.rows, kPanelRows))),
+        visibility_(memory_.bias) {
+    assert(task.kv_heads == 1 && task.rows <= kMaxChunks * kChunkRows &&
+           task.first_row % kChunkRows == 0);
+    std::fill_n(ones_, kPanelRows, 1.0F);
   }
 
-  void run() {
+  void run(const Interruption& stop) {
     const int64_t end = sums_ != nullptr ? std::min(sums_->end, sight_.end()) : sight_.end();
-    int64_t block = sight_.next_block(sums_ != nullptr ? sums_->begin : 0, end);
-    if (block >= end && !write_grad_q_) return;
+    Block block = sight_.next_block(sums_ != nullptr ? sums_->begin : 0, end);
+    if ((block.start >= end && !write_grad_q_) || stop.requested()) return;
     for (int index = 0; index < panel_count_; ++index) load_panel(index);
-    for (bool queued = false; block < end; block = sight_.next_block(block + kBlockKeys, end)) {
+    for (bool queued = false; block.start < end && !stop.requested();
+         block = sight_.next_block(block.start + kBlockKeys, end)) {
       // Causal rows leave the last blocks one after another, so it starts before those.
-      if (end - block <= task_.rows + kBlockKeys && !std::exchange(queued, true)) prefetch_rows();
+      if (end - block.start <= task_.rows + kBlockKeys && !std::exchange(queued, true))
+        prefetch_rows();
       for (int first = 0; first < panel_count_; first += kChunkPanels) run_chunk(first, block);
     }
-    for (int index = 0; write_grad_q_ && index < panel_count_; ++index)
-      write(panels_[index].queries);
+    for (int index = 0; write_grad_q_ && index < panel_count_; ++index) write(panels_[index].rows);
   }
 
  private:
-  void run_chunk(int first_panel, int64_t block) {
+  void run_chunk(int first_panel, const Block& block) {
     int depths[kChunkPanels] = {};
     KeyRange ranges[kChunkPanels] = {};
     KeyBits seen = 0;
     for (int i = 0; i < std::min(kChunkPanels, panel_count_ - first_panel); ++i) {
-      Panel& panel = panels_[first_panel + i];
-      if (!visibility_.find(forward_, panel.queries.rows, block)) continue;
+      const Panel& panel = panels_[first_panel + i];
+      if (!visibility_.find(forward_, panel.rows, block)) continue;
       const KeyRange range = KeyRange::around(visibility_.any);
       differentiate(panel, block, range);
       if (write_grad_q_) add_to_grad_q(panel, range);
-      depths[i] = panel.queries.rows.count();
-      ranges[i] = range.aligned(QueryLanes::kKeyStep);
+      depths[i] = panel.rows.count();
+      ranges[i] = range.aligned(Scores::kKeyStep);
       seen |= ranges[i].bits();
     }
     if (sums_ == nullptr || seen == 0) return;
@@ -79,75 +115,71 @@ class Backward {
         std::fill(own + ranges[i].end * kPanelRows, own + keys.end * kPanelRows, 0.0F);
       }
       add_key_product({weights, depths, keys, rows + first_panel * kPanelRows * row_stride(width),
-                       sums + (block - sums_->begin) * sum_stride(width), width});
+                       sums + (block.start - sums_->begin) * sum_stride(width), width});
     };
     add(memory_.grad_scores, memory_.q_rows, sums_->grad_k, forward_.dim);
     add(memory_.weights, memory_.grad_out_rows, sums_->grad_v, forward_.value_dim);
   }
 
   // The scores up to the soft cap.
-  void score(const Panel& panel, int64_t block, KeyRange range) {
-    if (block != open_block_) open(block);
-    panel.queries.score(keys_, range, panel_count_, memory_.query_side, prefetcher_);
-    if (forward_.softcap > 0) {
-      cap_scores(panel.queries, range.aligned(QueryLanes::kKeyStep), forward_.softcap);
-    }
+  void score(const Panel& panel, const Block& block, KeyRange range) {
+    if (!source_.is_open(block.start)) source_.open(block.start, block.range());
+    memory_.scores.multiply(panel.rows, source_.keys, range, panel.weights, prefetcher_);
+    scale_and_cap(forward_, panel.options, source_.keys, panel.weights,
+                  range.aligned(Scores::kKeyStep));
+  }
+
+  void add_biases(const Panel& panel, const Block& block, KeyRange range) const {
+    bias_and_hide(forward_, panel.options, panel.rows, visibility_, block.start, panel.weights,
+                  range.aligned(Scores::kKeyStep));
   }
 
   // Leaves P and dS in the panel. Both are exactly 0 at a hidden key, whatever it holds.
-  HWY_NOINLINE void differentiate(const Panel& panel, int64_t block, KeyRange range) {
+  HWY_NOINLINE void differentiate(const Panel& panel, const Block& block, KeyRange range) {
     score(panel, block, range);
-    panel.grad_out.score(values_, range, panel_count_, memory_.value_side, prefetcher_);
-    range = range.aligned(QueryLanes::kKeyStep);
+    memory_.grad_weights.multiply(panel.rows, source_.values, range, panel.grad_scores,
+                                  prefetcher_);
+    range = range.aligned(Scores::kKeyStep);
     const bool capped = forward_.softcap > 0;
     if (capped) {
       const float inverse = 1 / forward_.softcap;
-      panel.grad_out.transform(range, [&](Vec grad_weight, int row, int key) SOFTLANE_LAMBDA {
-        const Vec tanh = hn::Mul(load(panel.queries.score_at(row, key)), splat(inverse));
+      panel.grad_scores.transform(range, [&](Vec grad_weight, int row, int key) SOFTLANE_LAMBDA {
+        const Vec tanh = hn::Mul(load(panel.weights.at(row, key)), splat(inverse));
         return hn::Mul(hn::Sub(grad_weight, load(panel.mean + row)),
                        hn::NegMulAdd(tanh, tanh, splat(1)));
       });
     }
-    apply_score_options(query_side_, panel.queries, keys_, visibility_, block, range);
+    add_biases(panel, block, range);
 
-    for (int row = 0; row < panel.queries.rows.count(); row += kLanes) {
+    for (int row = 0; row < panel.rows.count(); row += kLanes) {
       const Vec lse = load(panel.lse + row);
       const Vec correction = load(panel.correction + row);
       const Vec mean = capped ? zero() : load(panel.mean + row);
-      float* const weights = panel.queries.score_at(row, 0);
-      float* const grads = panel.grad_out.score_at(row, 0);
-      for (int first = range.begin; first < range.end; first += QueryLanes::kKeyStep) {
+      float* const weights = panel.weights.at(row, 0);
+      float* const grads = panel.grad_scores.at(row, 0);
+      for (int first = range.begin; first < range.end; first += Scores::kKeyStep) {
         const auto at = [&](int i) { return (first + i) * kPanelRows; };
-        Vec terms[QueryLanes::kKeyStep];
+        Vec terms[Scores::kKeyStep];
         SOFTLANE_UNROLLED
-        for (int i = 0; i < QueryLanes::kKeyStep; ++i)
-          terms[i] = hn::Sub(lse, load(weights + at(i)));
+        for (int i = 0; i < Scores::kKeyStep; ++i) terms[i] = hn::Sub(lse, load(weights + at(i)));
         exp_of_minus(terms);
         SOFTLANE_UNROLLED
-        for (int i = 0; i < QueryLanes::kKeyStep; ++i) {
+        for (int i = 0; i < Scores::kKeyStep; ++i) {
           const Vec weight = hn::Mul(terms[i], correction);
           store(weight, weights + at(i));
           store(hn::Mul(weight, hn::Sub(load(grads + at(i)), mean)), grads + at(i));
         }
       }
     }
-    hide(panel.queries, visibility_, range, 0);
-    hide(panel.grad_out, visibility_, range, 0);
+    hide(panel.weights, visibility_, range, 0);
+    hide(panel.grad_scores, visibility_, range, 0);
   }
 
-  void add_to_grad_q(Panel& panel, KeyRange range) {
+  void add_to_grad_q(const Panel& panel, KeyRange range) {
     // As in copy_finite_rows: dS already carries a bad key to the rows that see it.
-    finite_keys_.set_aside_non_finite(range.bits());
-    float* const weights = std::exchange(panel.queries.scores, panel.grad_out.scores);
-    panel.queries.add_values(finite_keys_, range, panel_count_, memory_.query_side, prefetcher_);
-    panel.queries.scores = weights;
-  }
-
-  HWY_NOINLINE void open(int64_t block) {
-    open_block_ = block;
-    const KeyRange range = KeyRange::around(sight_.at_most(block));
-    for (StoredBlock* stored : {&keys_, &finite_keys_, &values_})
-      stored->open(forward_, task_, block, range);
+    const KeyBits zeroed = non_finite_.find(source_.keys, range.bits(), memory_.panel);
+    memory_.grad_q.accumulate(panel.rows, panel.grad_scores, ones_, source_.keys, range, zeroed,
+                              prefetcher_);
   }
 
   // Queues the rows that follow the task's, and this task's grad_q, over about one block's work.
@@ -159,26 +191,25 @@ class Backward {
       const auto from = [&](const Tensor& tensor, int64_t query) {
         const int64_t offset =
             offset_of(tensor, task_.sequence.index, head, task_.sequence.first_query + query);
-        return Prefetcher::Stream::of(tensor, address(tensor, offset), queries);
+        return Stream::of(tensor, address(tensor, offset), queries);
       };
       prefetcher_.add(from(forward_.q, ahead), from(problem_.grad_out, ahead));
       prefetcher_.add(from(forward_.out, ahead), from(problem_.grad_q, rows_.first_query()));
     }
-    prefetcher_.pace(panel_count_ * QueryLanes::prefetch_steps(forward_, task_.rows) * 2);
+    prefetcher_.pace(task_.rows * kBlockKeys * (forward_.dim + forward_.value_dim) * 2);
   }
 
   HWY_NOINLINE void load_panel(int index) {
     Panel& panel = panels_[index];
     const int first = index * kPanelRows;
     const Rows rows(task_, first, std::min(kPanelRows, task_.rows - first));
-    panel.queries.rows = panel.grad_out.rows = rows;
-    panel.queries.scores = memory_.weights + index % kChunkPanels * kPanelScores;
-    panel.grad_out.scores = memory_.grad_scores + index % kChunkPanels * kPanelScores;
-    panel.queries.load_queries(query_side_, memory_.query_side, index);
-    panel.grad_out.load_queries(value_side_, memory_.value_side, index);
-    if (present(forward_.alibi)) rows.read_per_head(forward_.alibi, panel.queries.slopes);
-    if (write_grad_q_) panel.queries.reset(memory_.query_side);
-    std::fill_n(panel.queries.rescale, kPanelRows, 1.0F);
+    panel.rows = rows;
+    panel.weights = {memory_.weights + index % kChunkPanels * kPanelScores, rows.count()};
+    panel.grad_scores = {memory_.grad_scores + index % kChunkPanels * kPanelScores, rows.count()};
+    panel.options.read(forward_, rows);
+    memory_.scores.pack(rows, forward_.q, static_cast<float>(forward_.scale));
+    memory_.grad_weights.pack(rows, problem_.grad_out, 1);
+    memory_.grad_q.clear(rows);
     if (sums_ != nullptr) {
       copy_finite_rows(forward_.q, rows, static_cast<float>(forward_.scale),
                        memory_.q_rows + first * row_stride(forward_.dim));
@@ -190,23 +221,26 @@ class Backward {
   }
 
   void load_lse(Panel& panel) {
-    const Rows& rows = panel.queries.rows;
-    const float* starts[kPanelRows];
+    const Rows& rows = panel.rows;
+    const void* starts[kPanelRows];
     rows.locate(forward_.lse, starts);
     std::fill_n(panel.lse, kPanelRows, 0.0F);
     std::fill_n(panel.correction, kPanelRows, 1.0F);
     bool coarse = false;
     for (int row = 0; row < rows.count(); ++row) {
+      const float lse = forward_.lse.dtype == SOFTLANE_F64
+                            ? static_cast<float>(*static_cast<const double*>(starts[row]))
+                            : *static_cast<const float*>(starts[row]);
       // As in the forward pass, scores of -inf then have the weight 0 in a row with no others.
-      panel.lse[row] = std::max(*starts[row], kLowest);
-      coarse = coarse || (*starts[row] != -kInfinity && std::abs(*starts[row]) >= kCoarseLse);
+      panel.lse[row] = std::max(lse, kLowest);
+      coarse = coarse || (lse != -kInfinity && std::abs(lse) >= kCoarseLse);
     }
     if (coarse) correct_coarse_rows(panel);
   }
 
   // Walks all the keys to find what the weights do sum to.
   HWY_NOINLINE void correct_coarse_rows(Panel& panel) {
-    const Rows& rows = panel.queries.rows;
+    const Rows& rows = panel.rows;
     alignas(kCacheLine) float sums[kPanelRows] = {};
     const auto weight = [&](Vec score, int row)
                             SOFTLANE_LAMBDA { return exp(hn::Sub(score, load(panel.lse + row))); };
@@ -215,17 +249,16 @@ class Backward {
       for (int row = 0; row < rows.count(); row += kLanes)
         store(weight(load(sums + row), row), sums + row);
     }
-    for (int64_t block = sight_.next_block(0, sight_.end()); block < sight_.end();
-         block = sight_.next_block(block + kBlockKeys, sight_.end())) {
+    for (Block block = sight_.next_block(0, sight_.end()); block.start < sight_.end();
+         block = sight_.next_block(block.start + kBlockKeys, sight_.end())) {
       if (!visibility_.find(forward_, rows, block)) continue;
       const KeyRange range = KeyRange::around(visibility_.any);
       score(panel, block, range);
-      apply_score_options(query_side_, panel.queries, keys_, visibility_, block,
-                          range.aligned(QueryLanes::kKeyStep));
+      add_biases(panel, block, range);
       for (int row = 0; row < rows.count(); row += kLanes) {
         Vec sum = zero();
         for (int key = range.begin; key < range.end; ++key) {
-          sum = hn::Add(sum, weight(load(panel.queries.score_at(row, key)), row));
+          sum = hn::Add(sum, weight(load(panel.weights.at(row, key)), row));
         }
         store(hn::Add(load(sums + row), sum), sums + row);
       }
@@ -237,17 +270,14 @@ class Backward {
   }
 
   void load_mean(Panel& panel) {
-    QueryLanes out;
-    out.rows = panel.grad_out.rows;
-    value_side_.q = forward_.out;
-    out.load_queries(value_side_, memory_.value_side, panel_count_);
-    value_side_.q = problem_.grad_out;
-    for (int row = 0; row < out.rows.count(); row += kLanes) {
+    const float* grads = memory_.grad_weights.packed(panel.rows);
+    memory_.grad_weights.pack_to(memory_.panel, panel.rows, forward_.out, 1);
+    for (int row = 0; row < panel.rows.count(); row += kLanes) {
       Vec mean = zero();
       Vec flaws = zero();
       for (int64_t at = row; at < forward_.value_dim * kPanelRows; at += kPanelRows) {
-        const Vec grad = load(panel.grad_out.queries + at);
-        mean = hn::MulAdd(grad, load(out.queries + at), mean);
+        const Vec grad = load(grads + at);
+        mean = hn::MulAdd(grad, load(memory_.panel + at), mean);
         flaws = hn::Or(flaws, hn::Sub(grad, grad));
       }
       store(mean, panel.mean + row);
@@ -256,32 +286,28 @@ class Backward {
     }
   }
 
-  void write(const QueryLanes& panel) const {
+  void write(const Rows& rows) const {
     float scales[kMaxPanelRows];
     std::fill_n(scales, kMaxPanelRows, static_cast<float>(forward_.scale));
-    const Partial<float>& buffer = memory_.query_side.segment;
+    const int64_t stride = sum_stride(forward_.dim);
     float* starts[kMaxPanelRows];
-    for (int row = 0; row < panel.rows.count(); ++row)
-      starts[row] = buffer.values + row * buffer.stride;
-    panel.export_rows(scales, starts, buffer.stride, memory_.query_side);
-    write_rows(problem_.grad_q, panel.rows, buffer.values, buffer.stride);
+    for (int row = 0; row < rows.count(); ++row) starts[row] = memory_.panel + row * stride;
+    memory_.grad_q.export_rows(rows, scales, starts, stride);
+    write_rows(problem_.grad_q, rows, memory_.panel, stride);
   }
 
   const AttentionBackwardProblem& problem_;
   const AttentionProblem& forward_;
-  const AttentionProblem query_side_;
-  AttentionProblem value_side_;
   const AttentionTask& task_;
   const KeySums* sums_;
   bool write_grad_q_;
-  const BackwardMemory memory_;
+  Memory memory_;
   const Rows rows_;
   const Sight sight_;
-  StoredBlock keys_;
-  StoredBlock finite_keys_;
-  StoredBlock values_;
-  int64_t open_block_ = -1;
+  KeySource source_;
+  NonFiniteKeys non_finite_;
   int panel_count_;
+  float ones_[kPanelRows];
   Prefetcher prefetcher_;
   Visibility visibility_;
   Panel panels_[kMaxChunks * kChunkPanels];
@@ -289,14 +315,14 @@ class Backward {
 
 int64_t scratch_bytes(const AttentionProblem& forward, int rows) {
   Arena arena;
-  [[maybe_unused]] const BackwardMemory measured(query_side(forward), value_side(forward, {}), rows,
-                                                 arena);
+  [[maybe_unused]] const Memory measured(forward, rows, arena);
   return arena.used();
 }
 
 void differentiate(const AttentionBackwardProblem& problem, const AttentionTask& task,
-                   const KeySums* sums, bool write_grad_q, std::byte* scratch) {
-  Backward(problem, task, sums, write_grad_q, Arena(scratch)).run();
+                   const KeySums* sums, bool write_grad_q, std::byte* scratch,
+                   const Interruption& stop) {
+  Backward(problem, task, sums, write_grad_q, Arena(scratch)).run(stop);
 }
 
 void write_sums(const AttentionBackwardProblem& problem, const KeyOwner& owner, int64_t kv_head,

@@ -2,15 +2,19 @@
 // a head's elements go across the lanes, and each weight is broadcast from its panel.
 #pragma once
 
-#include "ops/attention/kernel/query_lanes.h"
+#include "ops/attention/products/many_rows.h"
 #include "ops/attention_backward/kernels.h"
+#include "simd/tile.h"
 
 SOFTLANE_BEGIN_ISA
 
 inline constexpr int kChunkPanels = kChunkRows / kPanelRows;
 inline constexpr int kPanelScores = kPanelRows * kBlockKeys;
 
-constexpr int64_t row_stride(int64_t width) { return StoredBlock::copy_stride(width); }
+// An odd number of cache lines spreads rows over the cache's sets.
+constexpr int64_t row_stride(int64_t width) {
+  return (ceil_div(width, kWidestLanes) | 1) * kWidestLanes;
+}
 
 // sums[key] += the sum over a chunk's rows of weight(row, key) * rows[row], for one block's keys.
 struct KeyProduct {
@@ -72,8 +76,7 @@ inline void copy_finite_rows(const Tensor& tensor, const Rows& rows, float scale
     store(zero(), to + std::max<int64_t>(width - 1, 0) / kLanes * kLanes);
     read_floats(starts[row], tensor.dtype, tensor.strides[3], to, width);
     for (int64_t i = 0; i < width; i += kLanes) {
-      const Vec x = hn::Mul(load(to + i), splat(scale));
-      store(hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(kInfinity)), x), to + i);
+      store(finite_or_zero(hn::Mul(load(to + i), splat(scale))), to + i);
     }
   }
 }

@@ -1,0 +1,47 @@
+// The few-rows product's two inner loops. They are the only code of attention that is compiled for
+// each format, and each has a file of its own.
+#pragma once
+
+#include "ops/attention/products/product.h"
+
+SOFTLANE_BEGIN_ISA
+
+inline constexpr int kMostTileRows = 4;
+
+// The ISAs without FMA are for old machines, and not worth a loop for each format.
+constexpr bool is_read_in_place(DType dtype) {
+  return dtype == SOFTLANE_F32 ||
+         (SOFTLANE_THIS_ISA != SOFTLANE_ISA_PORTABLE && SOFTLANE_THIS_ISA != SOFTLANE_ISA_SSE4);
+}
+
+// chains[row][key][c] (+)= the sum over i % 8 == c of queries[row][i] * keys[key][i].
+struct ChainJob {
+  static constexpr int kRowFloats = kReadableKeys * kChains;
+
+  const float* queries;          // rows are kPartElements apart
+  const std::byte* const* keys;  // kReadableKeys of them; a tile may run past the range
+  int64_t offset;
+  int64_t groups;
+  KeyRange range;
+  float* chains;
+  bool resume;  // the chains go on from what they hold
+};
+
+// sums[row][i] = sums[row][i] * rescale[row] + the sum over keys of weights[row][key] *
+// values[key][i].
+struct WeighJob {
+  const float* weights;  // rows are kBlockKeys apart
+  const std::byte* const* values;
+  int64_t offset;
+  int64_t groups;
+  int64_t keys;
+  float* sums;
+  int64_t sums_stride;
+  const float* rescale;  // if null, what the sums held is not read
+};
+
+// For 1 to kMostTileRows rows, and a type that is read in place.
+void add_chains(const ChainJob& job, DType dtype, int rows, Prefetcher& prefetcher);
+void add_weighted(const WeighJob& job, DType dtype, int rows, Prefetcher& prefetcher);
+
+SOFTLANE_END_ISA
