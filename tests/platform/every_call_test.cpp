@@ -49,6 +49,15 @@ INSTANTIATE_TEST_SUITE_P(, EveryCall, testing::ValuesIn(operation_names()),
 
 size_t words_in(const SizedStruct& words) { return words[0] / sizeof(size_t); }
 
+TEST_P(EveryCall, CanBeInterruptedAndThenRunAgain) {
+  int32_t answer = 1;
+  context->interrupted = [](void* data) { return *static_cast<int32_t*>(data); };
+  context->interrupted_data = &answer;
+  EXPECT_EQ(op.call(context), SOFTLANE_INTERRUPTED);
+  answer = 0;
+  EXPECT_TRUE(gives_the_same_bits());
+}
+
 TEST_P(EveryCall, TakesOlderAndNewerStructsButNoUnknownField) {
   for (SizedStruct& words : op.structs) {
     const size_t size = words[0];
