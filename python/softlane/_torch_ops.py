@@ -3,16 +3,26 @@
 They take q, k and v with equal batch axes, and align `causal` at the top left.
 """
 
+import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils.flop_counter import register_flop_formula
 
 import softlane
+from softlane import _tensors
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+# PyTorch's tracers put the last two in the place of plain tensors.
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _MAX_HEAD_DIM = 1024
+_MAX_KEYS = 2**24
+_MAX_RANK = 8
 _warned: set[str] = set()
 
 _OPTIONS = "Tensor? mask, Tensor? sinks, bool causal, float? scale, float? softcap"
@@ -30,46 +40,60 @@ _operator = torch.ops.softlane.attention.default
 _backward_operator = torch.ops.softlane.attention_backward.default
 
 
-def unsupported(
-    query: Tensor, key: Tensor, value: Tensor, dropout: float, mask: Tensor | None
-) -> str | None:
-    """Return what a call asks for that the operator cannot do, if anything."""
-    if dropout != 0:
-        return "dropout"
-    for tensor in (query, key, value) if mask is None else (query, key, value, mask):
+def unsupported(query: Tensor, key: Tensor, value: Tensor, *addends: Tensor | None) -> str | None:
+    """Return what the operator cannot do with these tensors and masks, if anything."""
+    for tensor in query, key, value, *addends:
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN_TYPES:
+            return "tensor subclasses"
         if not tensor.is_cpu:
             return "devices other than the CPU"
         if tensor.is_nested or tensor.layout != torch.strided:
             return "nested or sparse tensors"
+        if tensor.dim() > _MAX_RANK:
+            return f"more than {_MAX_RANK} axes"
     if query.dtype == torch.float64:
         return "float64"
-    if query.shape[-1] > _MAX_HEAD_DIM or value.shape[-1] > _MAX_HEAD_DIM:
-        return f"head sizes above {_MAX_HEAD_DIM}"
-    if mask is not None and mask.requires_grad and torch.is_grad_enabled():
+    if not (0 < query.shape[-1] <= _MAX_HEAD_DIM and 0 < value.shape[-1] <= _MAX_HEAD_DIM):
+        return f"head sizes outside 1 to {_MAX_HEAD_DIM}"
+    # A test of a symbolic length would put a bound on it, which torch.export refuses.
+    if not torch.compiler.is_compiling() and key.shape[-2] > _MAX_KEYS:
+        return f"more than {_MAX_KEYS} keys"
+    if records_gradient(*addends):
         return "the gradient of a mask"
-    if mask is not None and type(mask).__name__ == "CausalBias":
-        return "torch.nn.attention.bias masks"
-    if not torch.compiler.is_compiling() and (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    ):
+    if torch._C._are_functorch_transforms_active() or _tensors.in_forward_mode():
         return "torch.func transforms or forward-mode gradients"
+    if is_traced() and torch.onnx.is_in_onnx_export():
+        return "export to ONNX"
     return None
 
 
-def warn_once(reason: str) -> None:
-    """Say that PyTorch's attention runs instead, the first time for each reason."""
+def records_gradient(*tensors: Tensor | None) -> bool:
+    """Tell whether autograd records an operation on these tensors."""
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def is_traced() -> bool:
+    """Tell whether a compiler, a tracer or a dispatch mode is looking on."""
+    return torch.compiler.is_compiling() or _tensors.is_intercepted()
+
+
+def warn_once(reason: str, instead: str, stacklevel: int) -> None:
+    """Say that other attention runs instead, the first time for each reason."""
     # A warning would end torch.compile's graph.
     if not torch.compiler.is_compiling() and reason not in _warned:
         _warned.add(reason)
-        warnings.warn(f"softlane does not do {reason}, so PyTorch's attention runs", stacklevel=3)
+        warnings.warn(
+            f"softlane does not do {reason}, so {instead} runs", stacklevel=stacklevel + 1
+        )
 
 
-def autocast(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Convert the inputs as `torch.autocast` does for PyTorch's own attention."""
-    if not torch.is_autocast_enabled("cpu"):
-        return query, key, value
-    dtype = torch.get_autocast_dtype("cpu")
-    return query.to(dtype), key.to(dtype), value.to(dtype)
+def autocast(tensor: Tensor) -> Tensor:
+    """Convert an input as `torch.autocast` does for PyTorch's own attention."""
+    if torch.is_autocast_enabled("cpu") and tensor.dtype in FLOATS:
+        return tensor.to(torch.get_autocast_dtype("cpu"))
+    return tensor
 
 
 def attention(*arguments: Any) -> Tensor:
@@ -82,9 +106,7 @@ def attention(*arguments: Any) -> Tensor:
 
 def _is_watched(tensors: tuple[Tensor | None, ...]) -> bool:
     """Tell whether autograd, a compiler, a tracer, a mode or a subclass needs to see the call."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing():
-        return True
-    if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+    if is_traced() or torch._C._len_torch_function_stack():
         return True
     recording = torch.is_grad_enabled()
     for tensor in tensors:
@@ -115,7 +137,7 @@ def _forward(
     *,
     return_lse: bool = True,
 ) -> Any:
-    return softlane.attention(
+    results = softlane.attention(
         q,
         k,
         v,
@@ -128,6 +150,21 @@ def _forward(
         # With one query the two layouts are the same.
         out=_new_output(q, v, token_major) if token_major and q.shape[-2] > 1 else None,
     )
+    return (results[0], results[1].float()) if return_lse else results
+
+
+def _refusing_tangents(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch takes an operator with no forward-mode rule for a constant, and says nothing."""
+
+    def checked(*arguments: Any) -> Any:
+        if _tensors.in_forward_mode():
+            raise RuntimeError(
+                "softlane::attention has no forward-mode gradient, and this graph was recorded "
+                "without one; call softlane.torch.scaled_dot_product_attention in forward mode"
+            )
+        return kernel(*arguments)
+
+    return checked
 
 
 def _backward(
@@ -172,12 +209,53 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     q, k, v, mask, sinks, *ctx.options, _ = inputs
     if mask is not None and mask.requires_grad:
         raise ValueError("mask: softlane has no gradient for it; pass mask.detach()")
+    if mask is not None and mask.is_inference():
+        mask = mask.clone()  # autograd cannot save it
     ctx.save_for_backward(q, k, v, *output, mask, sinks)
     ctx.mark_non_differentiable(output[1])
 
 
+def _written_out(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    sinks: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    softcap: float | None,
+) -> Tensor:
+    """Return the operator's output from PyTorch's operations, which have every derivative."""
+    if q.dim() > 2:
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q.float() @ k.float().mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    if mask is not None:
+        scores = (
+            scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask.float()
+        )
+    if causal:
+        scores = scores.where(
+            scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf
+        )
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[..., None, None].expand(*scores.shape[:-1], 1)], -1)
+    blind = scores.isneginf().all(-1, keepdim=True)
+    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+    return (weights[..., : k.shape[-2]] @ v.float()).to(q.dtype)
+
+
 def _gradients(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    *_, out, lse, _, sinks = saved = ctx.saved_tensors
+    q, k, v, out, lse, mask, sinks = saved = ctx.saved_tensors
+    if torch.is_grad_enabled():
+        # create_graph=True. The views keep the gradients apart where q, k and v are one tensor.
+        inputs: list[Any] = [x if x is None else x.view_as(x) for x in (q, k, v, mask, sinks)]
+        wanted = [x for x in inputs if records_gradient(x)]
+        out = _written_out(*inputs, *ctx.options)
+        found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=True))
+        return *(next(found) if records_gradient(x) else None for x in inputs), *[None] * 4
+
     gradients = _backward_operator(grad_out, *saved, *ctx.options)
     grad_sinks = None
     if sinks is not None and sinks.requires_grad:
@@ -188,13 +266,28 @@ def _gradients(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ..
     return *gradients, None, grad_sinks, None, None, None, None
 
 
-def _no_second_derivative(ctx: Any, *gradients: Tensor) -> None:
-    raise RuntimeError("softlane's attention has no second derivative")
+def _no_derivative(ctx: Any, *gradients: Tensor) -> None:
+    raise RuntimeError("softlane::attention_backward has no derivative")
 
 
-torch.library.register_kernel(_operator, "cpu", _forward, lib=_library)
-torch.library.register_kernel(_backward_operator, "cpu", _backward, lib=_library)
+# As PyTorch counts its own attention: every product in full, whatever the mask hides.
+def _forward_flops(q: torch.Size, k: torch.Size, v: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
+
+
+def _backward_flops(
+    grad_out: torch.Size, q: torch.Size, k: torch.Size, v: torch.Size, *_: Any, **__: Any
+) -> int:
+    return 2 * math.prod(q[:-1]) * k[-2] * (3 * q[-1] + 2 * v[-1])
+
+
+register_flop_formula(torch.ops.softlane.attention)(_forward_flops)
+register_flop_formula(torch.ops.softlane.attention_backward)(_backward_flops)
+torch.library.register_kernel(_operator, "cpu", _refusing_tangents(_forward), lib=_library)
+torch.library.register_kernel(
+    _backward_operator, "cpu", _refusing_tangents(_backward), lib=_library
+)
 torch.library.register_fake(_operator, _forward_shapes, lib=_library)
 torch.library.register_fake(_backward_operator, _backward_shapes, lib=_library)
 torch.library.register_autograd(_operator, _gradients, setup_context=_save, lib=_library)
-torch.library.register_autograd(_backward_operator, _no_second_derivative, lib=_library)
+torch.library.register_autograd(_backward_operator, _no_derivative, lib=_library)

@@ -1,5 +1,8 @@
 """PyTorch's `scaled_dot_product_attention` on softlane's kernels, with autograd."""
 
+import sys
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,28 +27,91 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """Compute what `torch.nn.functional.scaled_dot_product_attention` does, on PyTorch's threads.
 
-    For what softlane does not do (dropout, float64, other devices, a mask's gradient), this calls
-    PyTorch, and warns once for each reason.
+    For what softlane does not do (dropout, float64, other devices, tensor subclasses, a mask's
+    gradient), this calls PyTorch, and warns once for each reason.
     """
-    _check_tensors(query, key, value, attn_mask)
-    reason = _torch_ops.unsupported(query, key, value, dropout_p, attn_mask)
+    mask, causal = attn_mask, is_causal
+    if not (type(query) is type(key) is type(value) is Tensor and mask is None):
+        for argument in query, key, value, mask:
+            if isinstance(argument, torch.fx.Proxy):
+                arguments = query, key, value, mask, dropout_p, causal, scale, enable_gqa
+                node: Tensor = argument.__torch_function__(
+                    scaled_dot_product_attention, (), arguments
+                )
+                return node
+    _check_tensors(query, key, value, mask)
+    if _is_causal_bias(mask):
+        mask, causal = _spell_out(mask, causal, query.device)
+
+    reason = "dropout" if dropout_p != 0 else _torch_ops.unsupported(query, key, value, mask)
     if reason is not None:
-        _torch_ops.warn_once(reason)
+        _torch_ops.warn_once(reason, "PyTorch's attention", stacklevel=2)
+        if causal and mask is not None:
+            # Only some of PyTorch's kernels take both.
+            mask, causal = _hide_later_keys(mask, query.shape[-2], key.shape[-2]), False
         return _pytorch_attention(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            query, key, value, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa
         )
-    query, key, value = _torch_ops.autocast(query, key, value)
-    _check_types(query, key, value, attn_mask)
+
+    if torch.is_autocast_enabled("cpu"):
+        query, key, value = map(_torch_ops.autocast, (query, key, value))
+        mask = None if mask is None else _torch_ops.autocast(mask)
+    _check_types(query, key, value, mask)
+    dtype = query.dtype
+    if _torch_ops.records_gradient(query, key, value):
+        query, key, value = _widen_for_gradients(query, key, value)
+        if mask is not None and mask.dtype == torch.bool:
+            mask = mask.clone()  # as with PyTorch, the caller may reuse it before backward()
     query, key, value = _broadcast(query, key, value, enable_gqa)
     # Like PyTorch, lay the result out as the query is, so that a model's next reshape is free.
     token_major = query.dim() > 2 and bool(0 < query.stride(-3) < query.stride(-2))
     try:
-        return _torch_ops.attention(
-            query, key, value, attn_mask, None, is_causal, scale, None, token_major
-        )
-    except ValueError as error:
+        out = _torch_ops.attention(query, key, value, mask, None, causal, scale, None, token_major)
+    except (TypeError, ValueError) as error:
         name, colon, message = str(error).partition(":")
-        raise ValueError(_NAMES.get(name, name) + colon + message) from None
+        if name not in _NAMES:
+            raise
+        raise type(error)(_NAMES[name] + colon + message) from None
+    return out if out.dtype == dtype else out.to(dtype)
+
+
+def _is_causal_bias(mask: Tensor | None) -> bool:
+    if mask is None or type(mask) is Tensor:
+        return False
+    # That module is slow to import, and a program that has such a mask has done so.
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and isinstance(mask, module.CausalBias)
+
+
+def _spell_out(bias: Any, causal: bool, device: torch.device) -> tuple[Tensor | None, bool]:
+    """Return the mask and the flag that a CausalBias stands for. Its own memory is garbage.
+
+    PyTorch cannot be left to do this: the bias no longer knows PyTorch's function once a program
+    has put ours in its place.
+    """
+    if causal:
+        raise ValueError("is_causal: cannot be combined with a CausalBias")
+    if bias.seq_len_q == bias.seq_len_kv or bias.variant.name == "UPPER_LEFT":
+        return None, True
+    return bias._materialize(device), False
+
+
+def _hide_later_keys(mask: Tensor, queries: int, keys: int) -> Tensor:
+    visible = torch.ones(queries, keys, dtype=torch.bool, device=mask.device).tril()
+    return mask & visible if mask.dtype == torch.bool else mask.where(visible, -torch.inf)
+
+
+def _widen_for_gradients(
+    query: Tensor, key: Tensor, value: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Convert to float32 whatever would make a 16-bit gradient round more than once.
+
+    The output has the query's type, and the gradients of the query and the keys are differences
+    with it. The gradient of a tensor that `_broadcast` repeats is a sum.
+    """
+    if query.shape[:-3] == key.shape[:-3] and key.shape[:-2] == value.shape[:-2]:
+        return query.float(), key, value
+    return query.float(), key.float(), value.float()
 
 
 def _check_tensors(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None) -> None:

@@ -31,6 +31,15 @@ const ExchangeApi* find_exchange_api(nb::handle type) {
   return api->major_version == 1 && api->view != nullptr ? api : nullptr;
 }
 
+// PyTorch has no negative strides.
+int64_t last_element(const Tensor& tensor) {
+  int64_t offset = 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    offset += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  }
+  return offset;
+}
+
 // What GCC turns `#pragma omp parallel` into. LLVM's and Intel's OpenMP runtimes have it too.
 using GompParallel = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 
@@ -75,14 +84,19 @@ bool is_torch_tensor(nb::handle value) {
 }
 
 std::optional<Tensor> view_plain_torch_tensor(nb::handle tensor) {
-  if (exchange_api == nullptr || Py_TYPE(tensor.ptr()) != tensor_type ||
-      nb::cast<bool>(tensor.attr("requires_grad")) || nb::cast<bool>(tensor.attr("is_neg")())) {
+  if (exchange_api == nullptr || Py_TYPE(tensor.ptr()) != tensor_type) return std::nullopt;
+  static PyObject* plain_elements = nullptr;  // as the statics below
+  if (plain_elements == nullptr) plain_elements = torch_helper("plain_elements").release().ptr();
+  const auto stored = nb::cast<int64_t>(nb::handle(plain_elements)(tensor));
+  if (stored <= 0) return std::nullopt;
+
+  nb::dlpack::dltensor exported;
+  if (exchange_api->view(tensor.ptr(), &exported) != 0) {
+    PyErr_Clear();
     return std::nullopt;
   }
-  nb::dlpack::dltensor view;
-  if (exchange_api->view(tensor.ptr(), &view) == 0) return view_dlpack(view);
-  PyErr_Clear();
-  return std::nullopt;
+  const std::optional<Tensor> view = view_dlpack(exported);
+  return view && last_element(*view) < stored ? view : std::nullopt;
 }
 
 // The statics below are guarded by the GIL, and start as constants: an initialiser that ran Python

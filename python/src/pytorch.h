@@ -10,7 +10,8 @@ namespace softlane::python {
 // Never imports PyTorch: a program that has not done so holds no tensors.
 bool is_torch_tensor(nb::handle value);
 
-// A shortcut past Python, for an ordinary tensor and a PyTorch that offers one; else nothing.
+// A shortcut past a DLPack capsule, for an ordinary tensor and a PyTorch that offers one; else
+// nothing, and `to_read` in softlane/_tensors.py decides.
 std::optional<Tensor> view_plain_torch_tensor(nb::handle tensor);
 
 // The function of that name in softlane/_tensors.py.

@@ -166,23 +166,194 @@ def test_pytorch_does_the_rest_with_one_warning(reason, dtype, dim, options):
     assert [(reason in str(w.message), w.filename) for w in caught] == [(True, __file__)]
 
 
-def test_pytorch_s_special_masks_and_transforms_keep_their_meaning():
-    from torch.nn.attention.bias import causal_lower_right
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.filterwarnings("ignore:softlane does not do float64")
+def test_a_causal_bias_keeps_its_meaning(monkeypatch, replaced, dtype):
+    from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
-    q, k = torch.randn(1, 2, 3, 8), torch.randn(1, 2, 7, 8)
-    with pytest.warns(UserWarning, match="bias"):
-        out = ours(q, k, k, causal_lower_right(3, 7))
-    assert_close(out, softlane.attention(q, k, k, causal=True))
-    with pytest.warns(UserWarning, match="torch.func"):
-        gradient = torch.func.grad(lambda q: ours(q, k, k).sum())(q)
-    assert_close(gradient, torch.func.grad(lambda q: theirs(q, k, k).sum())(q))
+    q, k, v = tensors((1, 2, 5, 8), (1, 2, 7, 8), (1, 2, 7, 8), dtype=dtype)
+    if replaced:
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", ours)
+    for bias, diagonal in (causal_upper_left(5, 7), 0), (causal_lower_right(5, 7), 2):
+        visible = torch.ones(5, 7, dtype=torch.bool).tril(diagonal)
+        assert_close(ours(q, k, v, bias).detach(), theirs(q, k, v, visible).detach())
+        with pytest.raises(ValueError, match=r"^is_causal: "):
+            ours(q, k, v, bias, is_causal=True)
 
 
-def test_a_second_derivative_is_an_error():
-    (x,) = tensors((1, 2, 5, 8))
-    (gradient,) = torch.autograd.grad(ours(x, x, x).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        gradient.sum().backward()
+def tangent(attend, x, t):
+    return torch.func.jvp(attend, tuple(x), tuple(t))[1]
+
+
+def dual_tangent(attend, x, t):
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        out = attend(forward_ad.make_dual(x[0], t[0]), x[1], x[2])
+        return forward_ad.unpack_dual(out).tangent
+
+
+def gradient(attend, x, t):
+    return torch.func.grad(lambda q: (attend(q, x[1], x[2]) * t[0]).sum())(x[0])
+
+
+def mapped(attend, x, t):
+    return torch.func.vmap(lambda q: attend(q, x[1], x[2]))(t)
+
+
+@pytest.mark.parametrize("transform", [tangent, dual_tangent, gradient, mapped])
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.filterwarnings("ignore:softlane does not do torch.func")
+def test_transforms_give_pytorch_s_answer(transform, compiled):
+    x, t = torch.randn(2, 3, 4, 5, 8)
+    run = torch.compile(transform, fullgraph=True, backend="aot_eager") if compiled else transform
+    assert_close(run(ours, x, t), transform(theirs, x, t))
+
+
+@pytest.mark.parametrize("transform", [tangent, dual_tangent])
+def test_a_recorded_graph_refuses_tangents(transform):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, t = torch.randn(2, 3, 4, 5, 8)
+    graph = make_fx(lambda q, k, v: ours(q, k, v))(*x)
+    with pytest.raises(RuntimeError, match="no forward-mode gradient"):
+        transform(graph, x, t)
+
+
+class Block(torch.nn.Module):
+    def forward(self, x, mask):
+        return ours(x, x, x, mask, scale=0.3) + ours(x, x, x, is_causal=True)
+
+
+@pytest.mark.parametrize("tracer", ["fx", "jit.trace", "export", "strict export"])
+@pytest.mark.filterwarnings("ignore:Converting a tensor", "ignore:.*torch.jit")
+def test_a_traced_graph_works_on_other_inputs(tracer):
+    example = torch.randn(2, 3, 5, 8), torch.randn(5, 5)
+    tokens = torch.export.Dim("tokens")
+    sizes = {2: tokens}, {0: tokens, 1: tokens}
+    if tracer == "fx":
+        graph = torch.fx.symbolic_trace(Block())
+    elif tracer == "jit.trace":
+        graph = torch.jit._trace.trace(Block(), example)
+    else:
+        strict = tracer != "export"
+        graph = torch.export.export(Block(), example, dynamic_shapes=sizes, strict=strict).module()
+        assert "softlane.attention" in graph.code
+    x, mask = torch.randn(2, 3, 9, 8), torch.randn(9, 9)
+    expected = theirs(x, x, x, mask, scale=0.3) + theirs(x, x, x, is_causal=True)
+    assert_close(graph(x, mask), expected)
+
+
+def test_a_subclass_is_handed_on():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x, y = torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8)
+    with pytest.warns(UserWarning, match="subclasses"):
+        out = ours(*[TwoTensor(x, y)] * 3)
+    assert_close(out.a, theirs(x, x, x))
+    assert_close(out.b, theirs(y, y, y))
+
+
+@pytest.mark.parametrize("mask", [torch.arange(7) != 2, torch.linspace(-1, 1, 7).double()])
+@pytest.mark.filterwarnings("ignore:softlane does not do float64")
+def test_a_mask_combines_with_is_causal_in_the_fallback_too(mask):
+    q, k, v = torch.randn(2, 5, 8), torch.randn(2, 7, 8), torch.randn(2, 7, 8)
+    wide = ours(q.double(), k.double(), v.double(), mask, is_causal=True)
+    assert_close(wide, ours(q, k, v, mask, is_causal=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+def test_a_mask_made_under_inference_mode_allows_gradients(dtype):
+    with torch.inference_mode():
+        mask = torch.ones(5, 5).tril().to(dtype)
+    assert_matches(
+        lambda *inputs, attn_mask: ours(*inputs, mask),
+        tensors(*[(2, 5, 8)] * 3),
+        attn_mask=mask.clone(),
+    )
+
+
+def test_a_boolean_mask_may_be_reused_before_the_backward_pass():
+    def attend(*inputs, attn_mask):
+        out = ours(*inputs, attn_mask)
+        attn_mask.fill_(True)
+        return out
+
+    assert_matches(attend, tensors(*[(2, 5, 8)] * 3), attn_mask=torch.rand(5, 5) < 0.6)
+
+
+def test_autocast_converts_the_mask_as_pytorch_does():
+    q, k, v = torch.randn(3, 1, 2, 5, 8)
+    mask = torch.randn(5, 5).index_fill(0, torch.tensor(1), -1e9)
+    with torch.autocast("cpu", torch.float16):
+        assert_close(ours(q, k, v, mask), theirs(q, k, v, mask), atol=4e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((4, 3, 8), (4, 4, 6, 8), (4, 4, 6, 8)),
+        ((4, 4, 3, 8), (4, 6, 8), (4, 6, 8)),
+        ((4, 4, 3, 8), (4, 1, 6, 8), (4, 4, 6, 8)),
+        ((4, 1, 3, 8), (4, 4, 6, 8), (4, 4, 6, 8)),
+        ((4, 3, 8), (4, 6, 8), (4, 6, 8)),
+        ((4, 4, 3, 8), (4, 4, 6, 8), (4, 4, 6, 8)),
+    ],
+)
+def test_small_floats_gradients_err_at_most_twice_as_much_as_pytorch_s(dtype, shapes):
+    # From -9 to 9, as in PyTorch's own samples: the weights are sharp, and their gradients cancel.
+    inputs = [(torch.rand(shape) * 18 - 9).to(dtype).requires_grad_() for shape in shapes]
+    exact = with_gradients(theirs, [x.detach().double().requires_grad_() for x in inputs])
+    results = with_gradients(ours, inputs), with_gradients(theirs, inputs), exact
+    for got, pytorch_s, want in zip(*results, strict=True):
+        assert (got - want).abs().max() <= 2 * (pytorch_s - want).abs().max()
+
+
+def test_the_flop_counter_counts_as_for_pytorch():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    counts = []
+    for attend in ours, theirs:
+        inputs = tensors((2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8))
+        with FlopCounterMode(display=False) as counter:
+            out = attend(*inputs, enable_gqa=True)
+            forward = counter.get_total_flops()
+            out.sum().backward()
+        counts.append((forward, counter.get_total_flops()))
+    assert counts[0] == counts[1] == (8960, 31360)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"is_causal": True, "scale": 0.2}, {"attn_mask": torch.ones(5, 5).tril(-1).bool()}],
+)
+def test_second_derivatives(options):
+    def second(attend):
+        (first,) = torch.autograd.grad(
+            attend(x, x[:1], x[:1], **options).square().sum(), x, create_graph=True
+        )
+        return torch.autograd.grad(first.sin().sum(), x)[0]
+
+    (x,) = tensors((2, 5, 8))
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = second(theirs)
+    assert_close(second(ours), expected, atol=2e-4)
+
+
+def test_a_vectorized_jacobian():
+    q, k, v = torch.randn(3, 2, 3, 4)
+    jacobian = torch.autograd.functional.jacobian
+    assert_close(*(jacobian(f, (q, k, v), vectorize=True)[1] for f in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(1,) * 7 + (3, 4)] * 3, [(3, 0), (5, 0), (5, 4)], [(3, 4), (5, 4), (5, 0)]]
+)
+def test_shapes_past_our_limits_are_handed_on(shapes):
+    inputs = [torch.randn(shape) for shape in shapes]
+    with pytest.warns(UserWarning, match="softlane does not do"):
+        assert torch.equal(ours(*inputs), theirs(*inputs))
 
 
 def test_errors_name_the_argument():

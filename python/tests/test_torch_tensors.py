@@ -62,6 +62,86 @@ def test_tensors_that_cannot_work_say_what_to_do():
         softlane.softmax(x, x.long())
 
 
+def test_a_subclass_is_read_only_if_it_leaves_operations_alone():
+    from torch.nn.attention.bias import causal_upper_left
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    class Labelled(torch.Tensor):
+        pass
+
+    x = torch.randn(3, 5)
+    assert torch.equal(softlane.softmax(x.as_subclass(Labelled)), softlane.softmax(x))
+    for bad in TwoTensor(x, x), TwoTensor(x, x)[1:], causal_upper_left(3, 5):
+        for name in "x", "mask", "out":
+            with pytest.raises(TypeError, match=rf"^{name}: is a {type(bad).__name__}"):
+                softlane.softmax(**{"x": x, name: bad})
+
+
+def test_a_slice_of_a_distributed_tensor_is_refused():
+    from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        x = DTensor.from_local(torch.randn(3, 5), init_device_mesh("cpu", (1,)), [Replicate()])
+        with pytest.raises(TypeError, match=r"^x: is a DTensor"):
+            softlane.softmax(x[1:])
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("bytes_left", [0, 20, 56])
+def test_a_tensor_that_has_lost_its_memory_is_refused(bytes_left):
+    x = torch.randn(3, 5)
+    views = x, x[1:], x.T
+    x.untyped_storage().resize_(bytes_left)
+    for view in views:
+        for name in "x", "out":
+            with pytest.raises(TypeError, match=rf"^{name}: has no memory"):
+                softlane.softmax(**{"x": torch.ones(view.shape), name: view})
+
+
+def test_autograd_s_zeros_are_read_as_zeros():
+    assert_close(softlane.softmax(torch._efficientzerotensor(2, 4)), np.full((2, 4), 0.25))
+
+
+def test_a_tangent_is_never_lost():
+    forward_ad = torch.autograd.forward_ad
+    x = torch.randn(3, 5)
+    with forward_ad.dual_level():
+        assert_close(softlane.softmax(x), x.softmax(-1))
+        with pytest.raises(TypeError, match=r"^x: has a forward-mode tangent"):
+            softlane.softmax(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tracers_and_transforms_that_would_miss_the_call_are_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def call(x):
+        return softlane.softmax(x)
+
+    x = torch.randn(3, 5)
+    for trace in (
+        make_fx(call),
+        make_fx(call, pre_dispatch=True),
+        make_fx(call, tracing_mode="fake"),
+        lambda x: torch.jit._trace.trace(call, x),
+        lambda x: torch.func.jvp(call, (x,), (x,)),
+        torch.func.vmap(call),
+        torch.func.functionalize(lambda x: call(x[1:])),
+    ):
+        with pytest.raises(TypeError, match=r"^x: .*(tracer|torch.func)"):
+            trace(x)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_torch_compile_runs_the_call_between_its_graphs():
+    compiled = torch.compile(lambda x: softlane.softmax(x * 2) + 1, backend="aot_eager")
+    for x in torch.randn(2, 3, 5):
+        assert_close(compiled(x), (x * 2).softmax(-1) + 1)
+
+
 def test_autograd_notices_a_write_to_a_saved_tensor():
     saved = torch.randn(4)
     loss = (torch.randn(4, requires_grad=True) * saved).sum()
