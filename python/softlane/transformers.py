@@ -1,18 +1,36 @@
-"""Importing this makes `attn_implementation="softlane"` work in Hugging Face transformers."""
+"""Importing this makes `attn_implementation="softlane"` work in Hugging Face transformers.
 
-import sys
+A model means what it computes under `eager`. So it gets `eager`'s masks, and the mask alone says
+which keys a query sees. What softlane's kernels cannot do goes to the model's own `eager` function,
+and an argument that we do not know is refused.
+"""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import eager_mask, sdpa_mask
 
-import softlane
-from softlane import _torch_ops
+from softlane import _torch_ops, _transformers_model
+from softlane._transformers_mask import DeferredMask, create_mask
 
 __all__ = ["attention_forward"]
+
+_APPLIED = {"dropout", "scaling", "softcap", "s_aux", "position_bias", "sinks"}
+# Other back ends take these in place of a mask. The one that `eager` gets says the same.
+_IN_THE_MASK = {
+    *("is_causal", "sliding_window", "indices", "position_ids", "cache_position", "seq_idx"),
+    *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"),
+}
+# Models pass all their keywords down, also those that are meant for another part.
+_FOR_OTHERS = {
+    *("use_cache", "return_dict", "logits_to_keep", "deterministic"),
+    *("grid_thw", "image_grid_thw", "video_grid_thw", "interpolate_pos_encoding"),
+    *("labels", "shift_labels", "num_items_in_batch"),
+    *("input_ids", "token_type_ids", "mm_token_type_ids", "special_tokens_mask", "offset_mapping"),
+}
+_KNOWN = frozenset(_APPLIED | _IN_THE_MASK | _FOR_OTHERS)
+_USE_EAGER = 'use attn_implementation="eager"'
 
 
 def attention_forward(
@@ -21,57 +39,123 @@ def attention_forward(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    dropout: float = 0.0,
-    scaling: float | None = None,
-    is_causal: bool | None = None,
-    **kwargs: Any,
+    **options: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Return a layer's attention as [batch, tokens, heads, dim], and its weights on request."""
-    sinks, softcap, bias = kwargs.get("s_aux"), kwargs.get("softcap"), kwargs.get("position_bias")
-    if kwargs.get("sinks") is not None:
-        raise ValueError("sinks: softlane has one per head, not per token; use another attention")
-    mask = attention_mask if bias is None else _add_bias(attention_mask, bias)
-    reason = _torch_ops.unsupported(query, key, value, dropout, mask)
-    if reason is not None:
-        if sinks is not None or softcap is not None:
-            raise ValueError(
-                f"softlane does not do {reason}, and PyTorch's attention has no sinks or "
-                'soft-capping; use attn_implementation="eager"'
-            )
-        _torch_ops.warn_once(reason)
-        results: tuple[Tensor, None] = sdpa_attention_forward(
-            module, query, key, value, attention_mask, dropout, scaling, is_causal, **kwargs
-        )
-        return results
+    _refuse_unknown(module, attention_mask, options)
+    if attention_mask is None and query.shape[2] > 1:
+        _refuse_implied_causality(module, options)
+    if _transformers_model.wants_weights(module, options):
+        reason: str | None = "the weights"
+    elif reason := _unsupported(module, query, key, value, attention_mask, options):
+        _torch_ops.warn_once(reason, "the model's eager attention", stacklevel=2)
+    else:
+        return _attend(query, key, value, attention_mask, options), None
 
-    # transformers leaves the mask out when it would show all keys, or be causal from the top left.
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", None)
-    if is_causal is None:
-        is_causal = _takes_sdpa_masks(type(module).__module__)
-    causal = False
-    if query.shape[2] > 1 and attention_mask is None and is_causal:
-        causal = True
-    query, key, value = _torch_ops.autocast(query, key, value)
+    eager = _transformers_model.eager_attention(module)
+    if eager is None:
+        raise ValueError(
+            f"attn_implementation: softlane leaves {reason} to a layer's eager_attention_forward, "
+            f"and {type(module).__name__} names none; {_USE_EAGER}"
+        )
+    return eager(module, query, key, value, _additive(attention_mask, query.dtype), **options)
+
+
+def _refuse_unknown(module: torch.nn.Module, mask: Tensor | None, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value is None or name.startswith("output_"):
+            continue
+        if name not in _KNOWN or (name == "indices" and not _is_layer_s_own(mask)):
+            raise ValueError(
+                f"{name}: {type(module).__name__} passes this argument, which softlane does not "
+                f"know and which could change the result; {_USE_EAGER}"
+            )
+
+
+def _is_layer_s_own(mask: Tensor | None) -> bool:
+    """Tell whether the layer can have put its choice of keys into the mask."""
+    return (mask.written if isinstance(mask, DeferredMask) else mask) is not None
+
+
+def _refuse_implied_causality(module: torch.nn.Module, options: dict[str, Any]) -> None:
+    """With no mask `eager` shows every key, but a layer that has no `eager` may mean otherwise."""
+    causal = options.get("is_causal", getattr(module, "is_causal", None))
+    if causal and _transformers_model.eager_attention(module) is None:
+        raise ValueError(
+            f"is_causal: {type(module).__name__} is causal but passes no mask, and softlane takes "
+            'causality from the mask alone; use attn_implementation="sdpa"'
+        )
+
+
+def _unsupported(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    options: dict[str, Any],
+) -> str | None:
+    if options.get("dropout") and module.training:
+        return "dropout"
+    if options.get("sinks") is not None:
+        return "sinks for each token"
+    if isinstance(mask, DeferredMask):
+        mask = mask.written
+    reason = _torch_ops.unsupported(query, key, value, mask, options.get("position_bias"))
+    if reason is None and not _transformers_model.is_standard(module, query, key, value, options):
+        return f"the formula of {type(module).__name__}"
+    return reason
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, options: dict[str, Any]
+) -> Tensor:
+    sinks, bias = options.get("s_aux"), options.get("position_bias")
+    if torch.is_autocast_enabled("cpu"):
+        query, key, value = map(_torch_ops.autocast, (query, key, value))
     if query.shape[0] == 1 and key.shape[0] != 1:
         query = query.expand(key.shape[0], -1, -1, -1)  # learned queries, shared by the batch
-    out = _torch_ops.attention(query, key, value, mask, sinks, causal, scaling, softcap, True)
+    elif key.shape[0] == 1 and query.shape[0] != 1:
+        key, value = (x.expand(query.shape[0], -1, -1, -1) for x in (key, value))
 
-    weights = None
-    if kwargs.get("output_attentions"):
-        with torch.no_grad():
-            _, weights = softlane.attention(
-                query,
-                key,
-                value,
-                mask,
-                causal="top_left" if causal else False,
-                scale=scaling,
-                softcap=softcap,
-                sinks=sinks,
-                return_weights=True,
-            )
-    return out.transpose(1, 2), weights
+    causal, blind = False, None
+    if isinstance(mask, DeferredMask):
+        if _can_describe(mask, query, key, value, sinks):
+            causal, blind, mask = mask.causal, mask.blind, mask.visible
+        else:
+            mask = mask.elements()
+    elif mask is not None and mask.is_floating_point() and torch.compiler.is_compiling():
+        mask = _hide_outright(mask)
+    if mask is not None and mask.dtype != torch.bool and not mask.is_floating_point():
+        mask = mask.float()
+    if bias is not None:
+        mask = _add_bias(mask, bias)
+
+    scale, softcap = options.get("scaling"), options.get("softcap")
+    out = _torch_ops.attention(query, key, value, mask, sinks, causal, scale, softcap, True)
+    out = out.transpose(1, 2)
+    if blind is not None:
+        # The lowest float swamps every score of such a row, so `eager` weighs all keys alike.
+        mean = value.mean(2, keepdim=True).repeat_interleave(query.shape[1] // value.shape[1], 1)
+        out = torch.where(blind.transpose(1, 2), mean.transpose(1, 2).to(out.dtype), out)
+    return out
+
+
+def _can_describe(
+    mask: DeferredMask, query: Tensor, key: Tensor, value: Tensor, sinks: Tensor | None
+) -> bool:
+    """Tell whether the mask's attributes can stand in for its elements."""
+    if mask.written is not None or mask.shape[2:] != (query.shape[2], key.shape[2]):
+        return False
+    return mask.blind is None or (
+        sinks is None and not _torch_ops.records_gradient(query, key, value)
+    )
+
+
+def _hide_outright(mask: Tensor) -> Tensor:
+    """Turn the lowest float into -inf where its weight is 0 anyway, so that blocks are skipped."""
+    lowest = torch.finfo(mask.dtype).min
+    return mask.masked_fill((mask == lowest) & (mask > lowest / 2).any(-1, True), -torch.inf)
 
 
 def _add_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
@@ -80,34 +164,18 @@ def _add_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
     return torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _takes_sdpa_masks(modeling_module: str) -> bool:
-    """Tell whether the models in that Python module expect boolean masks, or none at all."""
-    if modeling_module not in sys.modules:
-        return True
-    members = vars(sys.modules[modeling_module])
-    # Such a model would ignore us, and misread our masks.
-    if "ALL_ATTENTION_FUNCTIONS" not in members and modeling_module.startswith("transformers."):
-        raise ValueError(
-            f"attn_implementation: {modeling_module} has its own attention code, "
-            "so it cannot use softlane"
-        )
-    flags = [
-        vars(member)["_supports_sdpa"]
-        for member in members.values()
-        if isinstance(member, type)
-        and member.__module__ == modeling_module
-        and "_supports_sdpa" in vars(member)
-    ]
-    return any(flags)
+def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if isinstance(mask, DeferredMask):
+        return mask.elements()
+    if mask is None or mask.dtype != torch.bool:
+        return mask
+    return torch.zeros_like(mask, dtype=dtype).masked_fill(~mask, torch.finfo(dtype).min)
 
 
-def _create_mask(*args: Any, **kwargs: Any) -> Tensor | None:
-    config_module = type(kwargs.get("config")).__module__
-    modeling_module = config_module.replace(".configuration_", ".modeling_")
-    boolean = modeling_module == config_module or _takes_sdpa_masks(modeling_module)
-    mask: Tensor | None = (sdpa_mask if boolean else eager_mask)(*args, **kwargs)
-    return mask
+def _create_mask(**request: Any) -> Tensor | None:
+    if not torch.compiler.is_compiling():
+        _transformers_model.require_attention_interface()
+    return create_mask(**request)
 
 
 AttentionInterface.register("softlane", attention_forward)

@@ -43,6 +43,8 @@ def calls(monkeypatch):
         return attention(*arrays, **options)
 
     monkeypatch.setattr(softlane, "attention", record)
+    # The trial of each layer would count as a call. test_transformers_meaning.py covers it.
+    monkeypatch.setattr("softlane._transformers_model._agrees", lambda *_: True)
     return seen
 
 
@@ -180,16 +182,16 @@ def test_static_caches_beams_and_chunks(calls):
         ("gpt_oss", {"sliding_window": 4, "num_local_experts": 2, "num_experts_per_tok": 2}),
     ],
 )
-def test_windows_soft_capping_and_sinks_with_weights_and_gradients(calls, family, settings):
+def test_windows_soft_capping_and_sinks_with_gradients(calls, family, settings):
     ids = torch.randint(3, 50, (2, 11))
     results = []
     for attention in "softlane", "eager":
         config = transformers.AutoConfig.for_model(family, **TINY, **settings)
         model = tiny(transformers.AutoModelForCausalLM, config, attention)
         with torch.enable_grad():
-            out = model(ids, labels=ids, output_attentions=True)
+            out = model(ids, labels=ids)
             gradients = torch.autograd.grad(out.loss, list(model.parameters()))
-        results.append([out.logits, *out.attentions, *gradients])
+        results.append([out.logits, *gradients])
     assert calls
     for ours, theirs in zip(*results, strict=True):
         assert_near(ours, theirs)
@@ -222,9 +224,3 @@ def test_training_with_dropout_falls_back(monkeypatch):
     with pytest.warns(UserWarning, match="dropout"):
         first, second = (model(torch.arange(9)[None]).logits for _ in range(2))
     assert not torch.equal(first, second)
-
-
-def test_a_model_with_its_own_attention_code_is_refused():
-    config = transformers.BloomConfig(vocab_size=50, hidden_size=32, n_layer=1, n_head=4)
-    with pytest.raises(ValueError, match="cannot use softlane"):
-        tiny(transformers.AutoModelForCausalLM, config)(torch.arange(9)[None])
