@@ -159,6 +159,39 @@ Kernel small_types() {
            both("int8", {.dim = 20, .value_dim = 17, .kv_type = SOFTLANE_I8})}};
 }
 
+// The bound holds for the values that the type stores, which `dense` gets in place of its own.
+void attend_over_stored(Trial& t, softlane_dtype type, const AttentionShape& shape) {
+  const AttentionArgs dense = with_operands(t, shape, {.causal = SOFTLANE_CAUSAL});
+  const auto store = [&](const Tensor& floats) {
+    const Shape sizes = shape_of(floats);
+    const auto row_bytes = static_cast<int64_t>(softlane_row_size(type, sizes.back()));
+    const Tensor bytes = t.keep(Array(with_last(sizes, row_bytes), SOFTLANE_I8));
+    const Tensor stored = view(bytes.data, type, sizes);
+    quantize({.x = floats, .out = stored}, kReference);
+    dequantize({.x = stored, .out = floats}, kReference);
+    return stored;
+  };
+  const Tensor k = store(dense.k);
+  const Tensor v = store(dense.v);
+  attend(t, dense, {}, [&](AttentionArgs args) {
+    args.k = k;
+    args.v = v;
+    attention(args, t.context());
+  });
+}
+
+Kernel stored_types() {
+  Kernel kernel{"attention, blocks and fp8", {}};
+  for (softlane_dtype type = SOFTLANE_Q8_0; type <= SOFTLANE_F8_E5M2; ++type) {
+    const auto run = [=](Trial& t) {
+      attend_over_stored(t, type, {.heads = 1, .n = 17, .m = 21, .dim = 32, .value_dim = 32});
+      attend_over_stored(t, type, {.heads = 4, .n = 1, .dim = 64, .value_dim = 32});
+    };
+    kernel.cases.push_back({softlane_dtype_name(type), run});
+  }
+  return kernel;
+}
+
 void merge_parts(Trial& t, softlane_dtype type) {
   constexpr int64_t kRows = 9;
   constexpr int64_t kWidth = 21;
@@ -197,6 +230,7 @@ Corpus attention_cases() {
           score_options(),
           large_scores(),
           small_types(),
+          stored_types(),
           {"merge",
            {{"f32", [](Trial& t) { merge_parts(t, SOFTLANE_F32); }},
             {"bf16", [](Trial& t) { merge_parts(t, SOFTLANE_BF16); }}}}};
