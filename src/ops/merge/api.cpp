@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <array>
-#include <cstdio>
+#include <charconv>
+#include <string_view>
 
 #include "core/check_memory.h"
 #include "core/check_tensor.h"
@@ -15,10 +17,12 @@ namespace {
 
 constexpr Types kLseTypes = type_bit(SOFTLANE_F32) | type_bit(SOFTLANE_F64);
 
-// "outputs[3]", without allocating.
-std::array<char, 32> part_name(const char* array, size_t part) {
+// "outputs[3]", without allocating. snprintf would take a good part of a decode step's merge.
+std::array<char, 32> part_name(std::string_view array, size_t part) {
   std::array<char, 32> name{};
-  (void)std::snprintf(name.data(), name.size(), "%s[%zu]", array, part);
+  char* end = std::ranges::copy(array, name.data()).out;
+  *end++ = '[';
+  *std::to_chars(end, &name[name.size() - 2], part).ptr = ']';
   return name;
 }
 

@@ -1,5 +1,7 @@
 #include "softlane/softmax.h"
 
+#include <algorithm>
+
 #include "core/check_memory.h"
 #include "core/check_tensor.h"
 #include "core/entry.h"
@@ -17,19 +19,22 @@ Types score_types(const Execution& execution) {
 }
 
 // A tensor with no axes is one row of one element.
-Tensor as_rows(const Tensor& tensor) { return tensor.rank == 0 ? with_rank(tensor, 1) : tensor; }
+void add_missing_axis(Tensor& tensor) {
+  if (tensor.rank == 0 && present(tensor)) tensor = with_rank(tensor, 1);
+}
 
 // Everything but x, which the backward pass does not use. `shaped` has been checked.
 SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name,
                              const Tensor& shaped, const Execution& execution) {
   const int32_t axis = is_set(args.axis, args.has_axis) ? args.axis : -1;
-  check_range("axis", axis, -shaped.rank, shaped.rank - 1);
+  const int32_t rank = std::max(shaped.rank, 1);
+  check_range("axis", axis, -rank, rank - 1);
   const float scale = is_set(args.scale, args.has_scale) ? args.scale : 1;
   check_finite("scale", scale);
-  SoftmaxProblem problem{.out = as_rows(args.out),
-                         .axis = axis < 0 ? axis + shaped.rank : axis,
+  SoftmaxProblem problem{.out = args.out,
+                         .axis = axis < 0 ? axis + rank : axis,
                          .options = {scale, args.log != 0, args.mask_true_hides != 0}};
-  if (shaped.shape[problem.axis] > SOFTLANE_MAX_SOFTMAX_WIDTH) {
+  if (shaped.rank > 0 && shaped.shape[problem.axis] > SOFTLANE_MAX_SOFTMAX_WIDTH) {
     fail(name, "its rows are ", shaped.shape[problem.axis], " wide, but the limit is ",
          SOFTLANE_MAX_SOFTMAX_WIDTH);
   }
@@ -44,10 +49,11 @@ SoftmaxProblem check_options(const softlane_softmax_args& args, const char* name
 
 SoftmaxProblem check_shapes(const softlane_softmax_args& args, const Execution& execution) {
   check_tensor("x", args.x, score_types(execution));
-  SoftmaxProblem problem = check_options(args, "x", as_rows(args.x), execution);
+  SoftmaxProblem problem = check_options(args, "x", args.x, execution);
   check_tensor("out", args.out, float_types(execution));
   check_shape("out", args.out, shape_of(args.x));
-  problem.x = as_rows(args.x);
+  problem.x = args.x;
+  for (Tensor* tensor : {&problem.x, &problem.mask, &problem.out}) add_missing_axis(*tensor);
   return problem;
 }
 
@@ -55,12 +61,17 @@ SoftmaxBackwardProblem check_shapes(const softlane_softmax_backward_args& args,
                                     const Execution& execution) {
   const softlane_softmax_args forward = read_struct("forward", args.forward);
   check_tensor("out", forward.out, float_types(execution));
-  const SoftmaxProblem checked = check_options(forward, "out", as_rows(forward.out), execution);
+  const SoftmaxProblem checked = check_options(forward, "out", forward.out, execution);
   check_tensor("grad_out", args.grad_out, float_types(execution));
   check_shape("grad_out", args.grad_out, shape_of(forward.out));
   check_tensor("grad_x", args.grad_x, float_types(execution));
   check_shape("grad_x", args.grad_x, shape_of(forward.out));
-  return {checked, as_rows(args.grad_out), as_rows(args.grad_x)};
+  SoftmaxBackwardProblem problem{checked, args.grad_out, args.grad_x};
+  for (Tensor* tensor :
+       {&problem.forward.mask, &problem.forward.out, &problem.grad_out, &problem.grad_x}) {
+    add_missing_axis(*tensor);
+  }
+  return problem;
 }
 
 JacobianProblem check_shapes(const softlane_softmax_jacobian_args& args,
