@@ -60,7 +60,8 @@ def attention(
         sinks: A logit per head that takes its share of the softmax, and has no value.
         block_mask: Boolean, a flag per block of queries and keys, broadcast as mask is.
         return_weights: Also return the weights, [..., heads, n, m].
-        return_lse: Also return the log of the softmax's denominator, [..., heads, n].
+        return_lse: Also return the log of the softmax's denominator, [..., heads, n]. It is
+            float32, or with a float mask float64.
         out: Takes the result, in its own float type and strides.
         threads: The most threads to use.
         block_size: The queries and keys in a block of block_mask; by default 64 each.

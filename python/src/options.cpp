@@ -156,7 +156,10 @@ AttentionExtras::AttentionExtras(nb::handle return_weights, nb::handle return_ls
 void AttentionExtras::create(Call& call, Attention& args, Shape rows, int64_t keys,
                              softlane_dtype dtype) {
   if (wants_weights_) weights_ = call.create(args.weights, Sizes(rows).then(keys).shape(), dtype);
-  if (wants_lse_) lse_ = call.create(args.lse, rows, lse_type(dtype));
+  // Beside a mask such as -1e9, float32 would lose the count of keys, which a merge needs.
+  const bool adds_mask = args.mask.dtype != SOFTLANE_NONE && args.mask.dtype != SOFTLANE_BOOL;
+  const softlane_dtype lse_type = adds_mask || dtype == SOFTLANE_F64 ? SOFTLANE_F64 : SOFTLANE_F32;
+  if (wants_lse_) lse_ = call.create(args.lse, rows, lse_type);
 }
 
 nb::object AttentionExtras::results(nb::object out) const {

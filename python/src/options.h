@@ -31,9 +31,4 @@ class AttentionExtras {
   nb::object lse_;
 };
 
-// A log-sum-exp is float32, unless the reference works on float64.
-inline softlane_dtype lse_type(softlane_dtype dtype) {
-  return dtype == SOFTLANE_F64 ? SOFTLANE_F64 : SOFTLANE_F32;
-}
-
 }  // namespace softlane::python

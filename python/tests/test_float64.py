@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softlane
-from support import assert_close, assert_same_bits, normal
+from support import assert_close, assert_same_bits, normal, qkv
 
 PAIR = [0.26894142, 0.73105858]
 
@@ -48,6 +48,21 @@ def test_merge_keeps_float64_log_sums(isa):
     out, lse = softlane.merge(np.eye(2), [-1e8, -1e8 + 1], return_lse=True, isa=isa)
     assert_close(out, PAIR, atol=2e-7)
     assert_close(lse, -1e8 + np.log(1 + np.e), atol=1e-6)
+
+
+@pytest.mark.parametrize("padding", [-1e9, -1e30, np.finfo(np.float32).min])
+def test_merge_gives_one_calls_result_where_a_row_is_all_padding(rng, isa, padding):
+    q, k, v = qkv(rng, m=40)
+    mask = np.zeros((5, 40), np.float32)
+    mask[1], mask[2, 3:] = padding, padding
+    parts = [
+        softlane.attention(q, k[:, :, keys], v[:, :, keys], mask[:, keys], return_lse=True, isa=isa)
+        for keys in (slice(3), slice(3, 10), slice(10, 40))
+    ]
+    outputs, lses = zip(*parts, strict=True)
+    assert_close(softlane.merge(outputs, lses, isa=isa), softlane.attention(q, k, v, mask, isa=isa))
+    with pytest.raises(ValueError, match=r"^lses: .*float32 is too coarse"):
+        softlane.merge(outputs, np.float32(lses), isa=isa)
 
 
 def test_linear_attention_keeps_a_decay_near_one():

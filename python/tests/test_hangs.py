@@ -43,6 +43,12 @@ def unwritten(*shape):
 
 # Each would take far longer than the timer, and write something other than 0 all over `out`.
 LONG_CALLS = {
+    "attention": (
+        (8, 512),
+        lambda out, **how: softlane.attention(
+            repeated(8, 512), *[repeated(1 << 22, 512)] * 2, out=out, **how
+        ),
+    ),
     "softmax": (
         (1 << 20, 512),
         lambda out, **how: softlane.softmax(repeated(*out.shape), out=out, **how),
@@ -106,6 +112,18 @@ def test_ctrl_c_leaves_a_state_as_it_was(rng, timer):
     assert len(state) == 20
     steps = (softlane.linear_attention(x, x, x, causal=True, state=s) for s in (state, untouched))
     assert_same_bits(*steps)
+
+
+def test_ctrl_c_takes_a_layers_tokens_out_of_its_cache(rng, timer):
+    layer = softlane.MultiHeadAttention(*[normal(rng, 64, 64)] * 4, heads=1)
+    cache = softlane.KVCache(1, 64)
+    layer(repeated(3, 64), cache=cache)
+    # By then the tokens are in the cache, and attention is under way.
+    signals = iter(range(10, -1, -1))
+    timer(lambda: next(signals) or press_ctrl_c())
+    with pytest.raises(KeyboardInterrupt):
+        layer(repeated(1 << 16, 64), cache=cache)
+    assert len(cache) == 3
 
 
 def test_a_handler_that_does_not_raise_lets_the_call_go_on(timer):
