@@ -133,7 +133,7 @@ TEST_P(Layer, RandomLayersEqualTheirStepsAndAgreeWithTheReference) {
     Options options{.attention = {.causal = round % 3}, .rope = round % 4 < 2 ? &turn : nullptr};
     if (cross) options.memory = Array::normal({up_to(batch), m, size.memory_width}, random());
     if (round % 5 < 2) options.attention.mask = mask;
-    if (round % 7 < 3 && m != n) options.attention.key_lengths = lengths;
+    if (round % 7 < 3) options.attention.key_lengths = lengths;
     const Array last_of_the_keys = Array::generate(
         {batch, n},
         [&](int64_t i) {

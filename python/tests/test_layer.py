@@ -70,6 +70,18 @@ def test_with_a_cache_several_tokens_give_what_single_ones_give(rng, layer):
     assert_same_bits(layer(x, memory, cache=layer.new_cache()), layer(x, memory))
 
 
+@pytest.mark.parametrize("rope", [False, True])
+@pytest.mark.parametrize(
+    "options", [{"window": (2, 2)}, {"causal": True}, {"alibi": [0.5, 0.25, 0.125, 1.0]}]
+)
+def test_a_right_padded_sequence_gives_its_result_alone(rng, layer, options, rope):
+    x = normal(rng, 2, 12, 10)
+    x[1, 7:] = np.nan
+    out = layer(x, key_lengths=[12, 7], rope=rope, **options)
+    assert_same_bits(out[0], layer(x[0], rope=rope, **options))
+    assert_same_bits(out[1, :7], layer(x[1, :7], rope=rope, **options))
+
+
 @pytest.mark.parametrize("options", [{"causal": True}, {"window": (3, 1)}, {"alibi": 0.5}])
 def test_rope_turns_a_query_by_its_place_among_the_keys(rng, layer, options):
     x, options = normal(rng, 2, 9, 10), {"rope": {"offset": 4}, **options}
