@@ -1,6 +1,7 @@
 #include "pytorch.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -39,6 +40,9 @@ int64_t last_element(const Tensor& tensor) {
   }
   return offset;
 }
+
+// In a forked child, OpenMP waits for ever for the threads that it had in the parent.
+const pid_t kFirstProcess = getpid();
 
 // What GCC turns `#pragma omp parallel` into. LLVM's and Intel's OpenMP runtimes have it too.
 using GompParallel = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
@@ -118,7 +122,7 @@ void use_torch_threads(softlane_context& context) {
   // Asking also makes PyTorch apply its setting to this thread's OpenMP team.
   const int team = std::min(nb::cast<int>(torch_helper("get_num_threads")()), SOFTLANE_MAX_THREADS);
   context.threads = context.threads == 0 ? team : std::min(context.threads, team);
-  if (gomp_parallel == nullptr) return;
+  if (gomp_parallel == nullptr || getpid() != kFirstProcess) return;
   context.parallel_for = openmp_parallel_for;
   context.pool = gomp_parallel;
 }

@@ -182,6 +182,21 @@ print("own pool was unused:", len(cpu_ticks()) > len(before))
     assert printed == "1\n3\nown pool was unused: True\n"
 
 
+def test_a_forked_child_does_not_wait_for_its_parent_s_openmp_threads():
+    program = """
+import os, signal, torch, softlane
+
+torch.set_num_threads(2)
+x = torch.randn(1, 4, 256, 64)
+expected = softlane.attention(x, x, x).numpy()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int((softlane.attention(x, x, x).numpy() != expected).any()))
+print(os.wait()[1])
+"""
+    assert run_python("-c", program) == "0\n"
+
+
 @pytest.mark.parametrize("log", [False, True])
 def test_softmax_gradients_match_autograd(log):
     x = torch.randn(3, 37, 5, dtype=torch.float64, requires_grad=True)
