@@ -44,9 +44,9 @@ def unwritten(*shape):
 # Each would take far longer than the timer, and write something other than 0 all over `out`.
 LONG_CALLS = {
     "attention": (
-        (8, 512),
+        (4096, 512),
         lambda out, **how: softlane.attention(
-            repeated(8, 512), *[repeated(1 << 22, 512)] * 2, out=out, **how
+            repeated(4096, 512), *[repeated(1 << 14, 512)] * 2, out=out, **how
         ),
     ),
     "softmax": (
