@@ -8,13 +8,14 @@ option(SOFTLANE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SOFTLANE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(SOFTLANE_BUILD_PYTHON "Build the Python extension" OFF)
 option(SOFTLANE_BUILD_ONNXRUNTIME "Build the custom-op library for ONNX Runtime" OFF)
-option(SOFTLANE_BUILD_GGML_EXAMPLE "Build the ggml example" OFF)
 # A wheel installs its own files only, and must not need hwloc on the user's machine.
 include(CMakeDependentOption)
 cmake_dependent_option(SOFTLANE_USE_HWLOC "Count cores with hwloc, if it is found" ON
                        "NOT SKBUILD" OFF)
 cmake_dependent_option(SOFTLANE_INSTALL "Install the libraries, headers and command"
                        ${PROJECT_IS_TOP_LEVEL} "NOT SKBUILD" OFF)
+cmake_dependent_option(SOFTLANE_BUILD_GGML "Build the plug-in for llama.cpp"
+                       ${PROJECT_IS_TOP_LEVEL} "CMAKE_SYSTEM_NAME STREQUAL Linux" OFF)
 set(SOFTLANE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -67,7 +68,7 @@ endif()
 if(SOFTLANE_BUILD_ONNXRUNTIME)
   add_subdirectory(integrations/onnxruntime)
 endif()
-if(SOFTLANE_BUILD_GGML_EXAMPLE)
+if(SOFTLANE_BUILD_GGML)
   add_subdirectory(integrations/ggml)
 endif()
 if(SOFTLANE_BUILD_TESTS)

@@ -18,7 +18,7 @@ need_ci_packages() {
   local for_x86=(g++-aarch64-linux-gnu qemu-user)
   is_x86 || for_x86=()
   need_build_packages pkg-config git libhwloc-dev ccache clang libclang-rt-dev clang-format-14 libomp-dev \
-    shellcheck abigail-tools libgtest-dev libbenchmark-dev libxsimd-dev libpthreadpool-dev \
+    patch shellcheck abigail-tools libgtest-dev libbenchmark-dev libxsimd-dev libpthreadpool-dev \
     python3 python3-venv python3-dev "${for_x86[@]}"
 }
 
@@ -88,11 +88,10 @@ step_tidy() {
   # The second package has the compiler's own headers.
   llvm=$(conda_forge clang-tools=22.1 clang-22)
   need_python_extras
-  integrations/ggml/build_ggml.sh "$peers/ggml"
   [[ -d $peers/onnxruntime ]] || step_onnxruntime
   configure sanitizers -B build/tidy -DSOFTLANE_ISAS=$main_isa \
-    -DSOFTLANE_BUILD_{BENCHMARKS,PYTHON,ONNXRUNTIME,GGML_EXAMPLE}=ON \
-    -DCMAKE_PREFIX_PATH="$peers/onnxruntime;$peers/ggml" -DPython_EXECUTABLE="$(command -v python3)"
+    -DSOFTLANE_BUILD_{BENCHMARKS,PYTHON,ONNXRUNTIME}=ON \
+    -DCMAKE_PREFIX_PATH="$peers/onnxruntime" -DPython_EXECUTABLE="$(command -v python3)"
   # Files in no CMake target of this project are built against other libraries' headers.
   git ls-files '*.c' '*.cpp' | while read -r file; do
     if grep -qF "\"$PWD/$file\"" build/tidy/compile_commands.json; then echo "$file"; fi
@@ -204,8 +203,12 @@ step_onnxruntime() {
 }
 
 step_ggml() {
-  build_python
-  integrations/ggml/check.sh build/release
+  local llama
+  build_python torch transformers
+  need_python_packages sentencepiece
+  # Building all of llama.cpp takes too long, so a model runs on conda-forge's.
+  llama=$(conda_forge llama.cpp=9222 'llama.cpp=*=cpu*')
+  integrations/ggml/check.sh build/release --llama="$llama"
 }
 
 step_docs() {

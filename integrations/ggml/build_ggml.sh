@@ -1,29 +1,26 @@
 #!/bin/sh
-# Builds ggml's CPU backend for this machine, from PyPI's llama-cpp-python source package.
-# usage: build_ggml.sh PREFIX
-# PREFIX gets include/, lib/ and VERSION. If it has them already, nothing is done.
+# Builds ggml's CPU backend for this machine, and any further targets of llama.cpp.
+# usage: build_ggml.sh PREFIX [TARGET...]
+# PREFIX gets include/, lib/ and VERSION, and keeps source/ and build/ for the next time.
 set -eu
-[ $# -eq 1 ] || { echo "usage: $0 PREFIX" >&2; exit 2; }
+[ $# -ge 1 ] || { echo "usage: $0 PREFIX [TARGET...]" >&2; exit 2; }
 prefix=$1
-[ -f "$prefix/VERSION" ] && exit 0
+shift
+version=0.3.38
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-"${PYTHON:-python3}" -m pip download --quiet --disable-pip-version-check --no-deps \
-  --no-binary llama-cpp-python --dest "$work" llama-cpp-python
-tar -xf "$work"/llama_cpp_python-*.tar.gz -C "$work"
-package=$(echo "$work"/llama_cpp_python-*/)
-source=$package/vendor/llama.cpp
-
-# llama.cpp's own project sets the options that its users get; only ggml's two targets are built.
-cmake -S "$source" -B "$work/build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-  -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON -DGGML_NATIVE=ON -DGGML_CCACHE=OFF \
-  -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_TOOLS=OFF \
-  -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF >/dev/null
-nice cmake --build "$work/build" --target ggml-cpu \
+"$(dirname "$0")/fetch_llama.sh" $version "$prefix/source"
+# llama.cpp's own project sets the options that its users get. Its configure step runs again and
+# again under Ninja unless regeneration is off.
+[ -f "$prefix/build/configured" ] ||
+  cmake -S "$prefix/source" -B "$prefix/build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    -DCMAKE_SUPPRESS_REGENERATION=ON -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
+    -DGGML_NATIVE=ON -DGGML_CCACHE=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
+    -DLLAMA_BUILD_APP=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF >/dev/null
+touch "$prefix/build/configured"
+nice cmake --build "$prefix/build" --target ggml "$@" \
   --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" >/dev/null
 
 mkdir -p "$prefix/include" "$prefix/lib"
-cp "$source"/ggml/include/*.h "$prefix/include"
-cp -P "$work"/build/bin/libggml-* "$prefix/lib"
-basename "$package" | sed 's/.*-/llama-cpp-python /' >"$prefix/VERSION"
+cp "$prefix"/source/ggml/include/*.h "$prefix/include"
+cp -Pu "$prefix"/build/bin/libggml* "$prefix/lib"
+echo "llama-cpp-python $version" >"$prefix/VERSION"

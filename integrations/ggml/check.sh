@@ -1,14 +1,18 @@
 #!/bin/sh
-# Builds ggml and the example, and checks softlane's node against ggml_flash_attn_ext.
-# usage: check.sh [BUILD_DIR]    An existing CMake build saves compiling the kernels again.
-# PYTHON names an interpreter with pip, and SOFTLANE_PEERS the folder that keeps ggml.
+# Builds the plug-in and ggml, and tests them together.
+# usage: check.sh [BUILD_DIR [PYTEST_OPTION...]]    BUILD_DIR has SOFTLANE_BUILD_PYTHON on.
+# The python3 on PATH needs pytest, torch, transformers and sentencepiece. SOFTLANE_PEERS names the
+# folder that keeps llama.cpp and the model. `--llama PREFIX` names an installed llama.cpp for the
+# tests with a model, and `--full` runs everything at full size.
 set -eu
 root=$(cd "$(dirname "$0")/../.." && pwd)
-build=${1:-$root/build/integrations}
-ggml=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}/ggml
+build=$(cd "${1:-$root/build/release}" && pwd)
+[ $# -eq 0 ] || shift
+peers=${SOFTLANE_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/softlane/peers}
 
-"$root/integrations/ggml/build_ggml.sh" "$ggml"
-CMAKE_PREFIX_PATH=$ggml cmake -S "$root" -B "$build" -DSOFTLANE_BUILD_GGML_EXAMPLE=ON >/dev/null
-cmake --build "$build" --target ggml_example \
-  --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
-"$build/integrations/ggml/ggml_example"
+"$root/integrations/ggml/build_ggml.sh" "$peers/ggml"
+"$root/integrations/ggml/fetch_llama.sh" 0.3.23 "$peers/oldest-llama.cpp"
+cmake --build "$build" --target softlane_ggml softlane_ggml_static softlane_python softlane_shared \
+  softlane_cli --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
+PYTHONPATH=$build/python python3 -m pytest "$root/integrations/ggml/tests" \
+  --build="$build" --peers="$peers" "$@"

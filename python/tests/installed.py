@@ -21,7 +21,8 @@ assert softlane.__version__ == importlib.metadata.version("softlane")
 
 # Only what any Linux system has: no Highway, no hwloc and no libsoftlane.
 SYSTEM_LIBRARY = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so.*|ld-linux.*"
-for binary in package / "softlane-native", softlane._core.__file__:
+plugin = subprocess.check_output([command, "llama", "--path"], text=True).strip()
+for binary in package / "softlane-native", softlane._core.__file__, plugin:
     headers = subprocess.check_output(["objdump", "-p", binary], text=True)
     needed = re.findall(r"NEEDED\s+(\S+)", headers)
     assert needed

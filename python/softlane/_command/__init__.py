@@ -10,9 +10,9 @@ import sys
 from typing import NoReturn
 
 import softlane
-from softlane._command import attend, native, softmax
+from softlane._command import attend, llama, native, softmax
 
-_SUBCOMMANDS = (attend, softmax, native)
+_SUBCOMMANDS = (attend, softmax, llama, native)
 _FAILURES = (ImportError, MemoryError, OSError, TypeError, ValueError)
 
 
