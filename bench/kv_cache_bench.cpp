@@ -47,6 +47,7 @@ void add_entries() {
     }
     add_append(dtype);
   }
+  add_append(SOFTLANE_Q8_0);
 }
 
 }  // namespace softlane::bench

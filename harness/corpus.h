@@ -31,6 +31,7 @@ Corpus primitive_cases();
 Corpus softmax_cases();
 Corpus attention_cases();
 Corpus key_storage_cases();
+Corpus quantize_cases();
 Corpus gradient_cases();
 Corpus position_cases();
 Corpus layer_cases();

@@ -11,48 +11,27 @@ namespace {
 
 SOFTLANE_ISA_SUITE(KvCache);
 
-constexpr softlane_dtype kStorageTypes[] = {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16, SOFTLANE_I8};
+// Those that take any head size, and those that need a multiple of 32.
+constexpr softlane_dtype kStorageTypes[] = {SOFTLANE_F32, SOFTLANE_F16,     SOFTLANE_BF16,
+                                            SOFTLANE_I8,  SOFTLANE_F8_E4M3, SOFTLANE_F8_E5M2};
+constexpr softlane_dtype kBlockTypes[] = {SOFTLANE_Q8_0, SOFTLANE_Q4_0, SOFTLANE_Q4_1,
+                                          SOFTLANE_Q5_0, SOFTLANE_Q5_1, SOFTLANE_IQ4_NL};
 
-// [heads, tokens, dim] as the manual says that a cache stores it.
+// [heads, tokens, dim] in a float or stored type.
 struct Stored {
   Stored(const Array& x, softlane_dtype dtype) {
-    if (dtype != SOFTLANE_I8) {
-      rows = x.copy(dtype);
+    if (dtype < SOFTLANE_Q8_0) {
+      rows = memory = x.copy(dtype);
       return;
     }
-    const std::vector<double> values = x.values();
-    const int64_t dim = x.shape()[2];
-    scales = Array::generate({x.shape()[0], x.shape()[1]}, [&](int64_t row) {
-      double largest = 0;
-      for (int64_t i = 0; i < dim; ++i)
-        largest = std::max(largest, std::abs(values[row * dim + i]));
-      return largest / 127;
-    });
-    const std::vector<double> steps = scales.values();
-    rows = Array::generate(
-        x.shape(), [&](int64_t i) { return static_cast<float>(values[i] / steps[i / dim]); },
-        dtype);
+    memory = Array({static_cast<int64_t>(softlane_row_size(dtype, x.size()))}, SOFTLANE_I8);
+    rows = view(Tensor(memory).data, dtype, x.shape());
+    quantize({.x = x, .out = rows});
   }
 
-  Array rows;
-  Array scales;
+  Array memory;
+  Tensor rows{};
 };
-
-Array contiguous(const Array& q, const Array& k, const Array& v, softlane_dtype dtype,
-                 const Context& context) {
-  const Stored keys(k, dtype);
-  const Stored values(v, dtype);
-  Array out({q.shape()[0], q.shape()[1], v.shape()[2]});
-  attention({.q = q,
-             .k = keys.rows,
-             .v = values.rows,
-             .out = out,
-             .causal = SOFTLANE_CAUSAL,
-             .k_scale = keys.scales,
-             .v_scale = values.scales},
-            context);
-  return out;
-}
 
 Array cached(const KVCache& cache, const Array& q, int64_t value_dim, const Context& context) {
   Array out({q.shape()[0], q.shape()[1], value_dim});
@@ -60,23 +39,65 @@ Array cached(const KVCache& cache, const Array& q, int64_t value_dim, const Cont
   return out;
 }
 
-TEST_P(KvCache, ChunksAndDecodeGiveTheBitsOfOneContiguousCall) {
-  const Array q = Array::normal({4, 135, 19}, 1);
-  const Array k = Array::normal({135, 2, 19}, 2).transposed(0, 1);
-  const Array v = Array::normal({2, 9, 135}, 3).transposed(1, 2);
-  for (const softlane_dtype dtype : kStorageTypes) {
-    const Array whole = contiguous(q, k, v, dtype, context());
-    KVCache cache({.kv_heads = 2, .head_dim = 19, .value_dim = 9, .dtype = dtype});
-    for (const Shape& ends : {Shape{135}, Shape{1, 2, 63, 64, 65, 66, 127, 129, 135}}) {
-      cache.truncate(0);
-      for (const int64_t end : ends) {
-        const int64_t first = cache.length();
-        cache.append(k.slice(1, first, end), v.slice(1, first, end), context());
-        ASSERT_TRUE(same_bits(cached(cache, q.slice(1, first, end), 9, context()),
-                              whole.slice(1, first, end)))
-            << softlane_dtype_name(dtype) << " at " << end;
-      }
+// One call over all the tokens. Only a cache has the int8 format, so for that it is a new cache.
+Array contiguous(const Array& q, const Array& k, const Array& v, softlane_dtype dtype,
+                 const Context& context) {
+  if (dtype == SOFTLANE_I8) {
+    KVCache cache(
+        {.kv_heads = k.size(0), .head_dim = k.size(2), .value_dim = v.size(2), .dtype = dtype});
+    cache.append(k, v, context);
+    return cached(cache, q, v.size(2), context);
+  }
+  const Stored keys(k, dtype);
+  const Stored values(v, dtype);
+  Array out({q.shape()[0], q.shape()[1], v.shape()[2]});
+  attention({.q = q, .k = keys.rows, .v = values.rows, .out = out, .causal = SOFTLANE_CAUSAL},
+            context);
+  return out;
+}
+
+void expect_chunks_match(softlane_dtype dtype, int64_t dim, int64_t value_dim,
+                         const Context& context) {
+  const Array q = Array::normal({4, 135, dim}, 1);
+  const Array k = Array::normal({135, 2, dim}, 2).transposed(0, 1);
+  const Array v = Array::normal({2, value_dim, 135}, 3).transposed(1, 2);
+  k.slice(1, 0, 135, 2).slice(2, 0, 2).fill(9);  // every other key takes an int8 cache's anchor
+  const Array whole = contiguous(q, k, v, dtype, context);
+  KVCache cache({.kv_heads = 2, .head_dim = dim, .value_dim = value_dim, .dtype = dtype});
+  cache.append(k.slice(1, 5, 6), v.slice(1, 5, 6), context);
+  for (const Shape& ends : {Shape{135}, Shape{1, 2, 63, 64, 65, 66, 127, 129, 135}}) {
+    cache.truncate(0);
+    for (const int64_t end : ends) {
+      const int64_t first = cache.length();
+      cache.append(k.slice(1, first, end), v.slice(1, first, end), context);
+      cache = cache.fork();
+      ASSERT_TRUE(same_bits(cached(cache, q.slice(1, first, end), value_dim, context),
+                            whole.slice(1, first, end)))
+          << softlane_dtype_name(dtype) << " at " << end;
     }
+  }
+}
+
+TEST_P(KvCache, ChunksAndDecodeGiveTheBitsOfOneContiguousCall) {
+  for (const softlane_dtype dtype : kStorageTypes) expect_chunks_match(dtype, 19, 9, context());
+  for (const softlane_dtype dtype : kBlockTypes) expect_chunks_match(dtype, 64, 32, context());
+}
+
+TEST_P(KvCache, RefusesAnElementThatItWouldStoreAsInfinite) {
+  const Array k = Array::normal({2, 70, 32}, 18);
+  for (const auto& [dtype, too_large] : {std::pair<softlane_dtype, double>{SOFTLANE_F16, 65520},
+                                         {SOFTLANE_BF16, 3.4e38},
+                                         {SOFTLANE_I8, -1e36},
+                                         {SOFTLANE_Q4_0, 6e5},
+                                         {SOFTLANE_F8_E4M3, -500}}) {
+    KVCache cache({.kv_heads = 2, .head_dim = 32, .dtype = dtype});
+    cache.append(k, k, context());
+    const Array bad = k.copy();
+    bad.set({1, 69, 31}, too_large);
+    EXPECT_TRUE(refuses("k", [&] { cache.append(bad, k, context()); }));
+    EXPECT_TRUE(refuses("v", [&] { cache.append(k, bad, context()); }));
+    EXPECT_TRUE(std::string(softlane_last_error()).starts_with("v: its element [1, 69, 31] is "));
+    EXPECT_TRUE(same_bits(cached(cache, k, 32, context()), contiguous(k, k, k, dtype, context())));
   }
 }
 
@@ -105,9 +126,9 @@ TEST_P(KvCache, StoresWhatTheReferenceStores) {
   rows.slice(1, 2, 3).fill(0x1.7p-142);
   rows.set({0, 3, 20}, std::nan(""));
   rows.set({0, 4, 0}, -kInfinity);
-  rows.set({0, 5, 3}, 1e30);
+  rows.set({0, 5, 3}, 400);
   rows.slice(1, 6, 7).assign(Array::generate({21}, [](int64_t i) { return i - 9.5; }).values());
-  rows.set({0, 6, 0}, 127);  // a scale of 1, so that the others are ties
+  rows.set({0, 6, 0}, 127);
   const Array zeros = Array::of({1, 1, 1}, {0});
   for (const softlane_dtype dtype : kStorageTypes) {
     for (int64_t row = 0; row < 8; ++row) {
@@ -119,10 +140,8 @@ TEST_P(KvCache, StoresWhatTheReferenceStores) {
       };
       const Array out = stored(context());
       EXPECT_TRUE(same_bits(out, stored(kReference))) << dtype << ", row " << row;
-      if (dtype != SOFTLANE_I8) continue;
-      EXPECT_EQ(std::isnan(out.at({0, 0, 1})), row == 3 || row == 4);
-      if (row != 6) continue;
-      EXPECT_EQ(out.slice(2, 9, 13).values(), (std::vector<double>{0, 0, 2, 2}));
+      EXPECT_EQ(std::isnan(out.at({0, 0, 20})), row == 3 || (row == 4 && dtype == SOFTLANE_I8));
+      EXPECT_EQ(std::isfinite(out.at({0, 0, 0})), row != 4 && (row != 3 || dtype != SOFTLANE_I8));
     }
   }
 }
@@ -248,6 +267,8 @@ TEST(KvCacheInput, IsRefusedByNameAndTheCacheStaysAsItWas) {
 
   EXPECT_TRUE(refuses("kv_heads", [] { KVCache({.head_dim = 8}); }));
   EXPECT_TRUE(refuses("head_dim", [] { KVCache({.kv_heads = 1, .head_dim = 1025}); }));
+  EXPECT_TRUE(refuses("head_dim",
+                      [] { KVCache({.kv_heads = 1, .head_dim = 80, .dtype = SOFTLANE_Q8_0}); }));
   EXPECT_TRUE(refuses("reserved", [] { KVCache({.kv_heads = 1, .head_dim = 1, .reserved = 1}); }));
   for (const softlane_dtype dtype : {softlane_dtype{SOFTLANE_F64}, -1, 99}) {
     EXPECT_TRUE(refuses("dtype", [&] { KVCache({.kv_heads = 1, .head_dim = 1, .dtype = dtype}); }));

@@ -62,28 +62,25 @@ void packed(Trial& t) {
           [&](int64_t i) { return rows[i / kWidth].relative_error() * rows[i / kWidth].value; });
 }
 
-// Tokens that a cache of `type` stores exactly, so that the bound holds for them as they are.
-Tensor storable(Trial& t, const Shape& shape, softlane_dtype type) {
-  if (type != SOFTLANE_I8) return t.keep(t.normal(shape, 1, type).copy(SOFTLANE_F32));
-  constexpr double kUnit = 0x1p-6;
-  Array& tokens = t.uniform(shape, -127, 127, SOFTLANE_F32, kUnit);
-  for (int64_t i = 0; i < tokens.size(); i += shape.back()) tokens.set(i, 127 * kUnit);
-  return tokens;
-}
-
+// The reference stores the same bytes, so only attention's own error is allowed.
 void cached(Trial& t, softlane_dtype type) {
   constexpr int64_t kKeys = 70;
   constexpr int64_t kShared = 40;
-  const Tensor k = storable(t, {2, kKeys, 12}, type);
-  const Tensor v = storable(t, {2, kKeys, 7}, type);
-  KVCache first({.kv_heads = 2, .head_dim = 12, .value_dim = 7, .dtype = type});
+  const bool in_blocks = softlane_row_size(type, 1) == 0;
+  const int64_t dim = in_blocks ? 64 : 40;
+  const int64_t value_dim = in_blocks ? 32 : 7;
+  // Keys with a common offset, for which an int8 cache uses its anchor.
+  const Tensor k = t.uniform({2, kKeys, dim}, -50, 300, SOFTLANE_F32, 0x1p-7);
+  const Tensor v = t.normal({2, kKeys, value_dim});
+  KVCache first({.kv_heads = 2, .head_dim = dim, .value_dim = value_dim, .dtype = type});
   first.append(slice(k, 1, 0, kShared + 5), slice(v, 1, 0, kShared + 5), t.context());
   KVCache cache = first.fork();
   cache.truncate(kShared);
   cache.append(slice(k, 1, kShared, kKeys), slice(v, 1, kShared, kKeys), t.context());
 
   for (const int64_t n : {1, 9}) {
-    const AttentionArgs dense{.q = t.normal({4, n, 12}), .k = k, .v = v, .causal = SOFTLANE_CAUSAL};
+    const AttentionArgs dense{
+        .q = t.normal({4, n, dim}), .k = k, .v = v, .causal = SOFTLANE_CAUSAL};
     attend(t, dense, {}, [&](AttentionArgs args) {
       args.k = args.v = {};
       cache.attend(args, t.context());
@@ -95,7 +92,8 @@ void cached(Trial& t, softlane_dtype type) {
 
 Corpus key_storage_cases() {
   Kernel cache{"kv cache", {}};
-  for (const softlane_dtype type : {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16, SOFTLANE_I8}) {
+  for (const softlane_dtype type :
+       {SOFTLANE_F32, SOFTLANE_F16, SOFTLANE_BF16, SOFTLANE_I8, SOFTLANE_Q8_0, SOFTLANE_F8_E4M3}) {
     cache.cases.push_back({softlane_dtype_name(type), [=](Trial& t) { cached(t, type); }});
   }
   return {{"attention, paged packed",

@@ -12,7 +12,7 @@ typedef struct softlane_kv_cache_args {
   int64_t kv_heads;
   int64_t head_dim;
   int64_t value_dim;    /* default: head_dim */
-  softlane_dtype dtype; /* float, or I8 with a scale per token and head; default: F32 */
+  softlane_dtype dtype; /* float, I8 or a stored type; default: F32 */
   int32_t reserved;     /* must be 0 */
 } softlane_kv_cache_args;
 
@@ -31,6 +31,7 @@ SOFTLANE_API int64_t softlane_kv_cache_length(const softlane_kv_cache* cache);
 SOFTLANE_API softlane_status softlane_kv_cache_reserve(softlane_kv_cache* cache, int64_t length);
 
 /* Adds tokens: k is float [kv_heads, tokens, head_dim], and v [kv_heads, tokens, value_dim].
+ * They may also have a stored type. A finite element too large for the cache's type is refused.
  * What the cache holds never moves, and a failure leaves it as it was. */
 SOFTLANE_API softlane_status softlane_kv_cache_append(softlane_kv_cache* cache,
                                                       const softlane_tensor* k,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from softlane import _core
-from softlane._arrays import dtype_code
+from softlane._arrays import dtype_code, dtype_name
 from softlane._types import Array, AttentionOptions, Causal, DType
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class KVCache:
     """One sequence's keys and values, for token-by-token decoding. Threads may share one.
 
-    `dtype` is how they are stored: "float32", "float16", "bfloat16", or "int8" with a scale per
-    token and head. `len(cache)` is the number of tokens held.
+    `dtype` is how they are stored: "float32", "float16", "bfloat16", any type of `Quantized`, or
+    "int8", the most accurate of the 8-bit types. `len(cache)` is the number of tokens held.
     """
 
     def __init__(
@@ -51,12 +51,15 @@ class KVCache:
     @property
     def dtype(self) -> str:
         """The name of the storage type."""
-        return next(name for name, code in _core.DTYPES.items() if code == self._dtype)
+        return dtype_name(self._dtype)
 
     def append(
         self, k: Array, v: Array, *, threads: int | None = None, isa: str | None = None
     ) -> None:
-        """Add tokens, each of k and v as [kv_heads, tokens, dim]. A failure changes nothing."""
+        """Add tokens, each of k and v as [kv_heads, tokens, dim]. A failure changes nothing.
+
+        A finite element that is too large for the cache's type raises ValueError.
+        """
         _core.kv_cache_append(self._cache, k, v, threads, isa)
 
     def attend(

@@ -21,6 +21,52 @@ def test_decoding_gives_the_bits_of_one_prefill(rng, dtype):
     assert (len(cache), cache.dtype) == (70, np.dtype(dtype).name)
 
 
+@pytest.mark.parametrize("dtype", ["q8_0", "q4_0", "iq4_nl", "float8_e4m3fn"])
+def test_a_stored_type_gives_the_bits_of_quantized_arrays(rng, dtype):
+    q, k, v = normal(rng, 3, 2, 70, 64)
+    stored = softlane.quantize(k, dtype), softlane.quantize(v, dtype)
+    for tokens in (k, v), stored:
+        cache = softlane.KVCache(2, 64, dtype)
+        cache.append(*tokens)
+        assert_same_bits(cache.attend(q), softlane.attention(q, *stored, causal=True))
+    assert cache.dtype == dtype
+
+
+def test_float16_refuses_what_it_would_store_as_infinity(rng):
+    k = normal(rng, 2, 3, 8)
+    cache = softlane.KVCache(2, 8, "float16")
+    k[1, 2, 5] = 65519
+    cache.append(k, k)
+    before = cache.attend(k)
+    assert np.isfinite(before).all()
+    k[1, 2, 5] = 65520
+    with pytest.raises(ValueError, match=r"^k: its element \[1, 2, 5\] is 65520, but float16 "):
+        cache.append(k, k)
+    k[1, 2, 5] = 65519
+    assert_same_bits(cache.attend(k), before)
+
+
+def test_a_layer_decodes_through_an_int8_cache(rng):
+    layer = softlane.MultiHeadAttention(*normal(rng, 4, 48, 48) / 7, heads=2)
+    x = normal(rng, 9, 48)
+    cache = softlane.KVCache(2, 24, "int8")
+    steps = np.concatenate([layer(token[None], causal=True, cache=cache) for token in x])
+    assert_close(steps, layer(x, causal=True), atol=0.05)
+    assert_same_bits(steps, layer(x, causal=True, cache=softlane.KVCache(2, 24, "int8")))
+
+
+def test_int8_takes_batches_and_packed_queries(rng):
+    q, k = normal(rng, 3, 4, 2, 16), normal(rng, 2, 9, 16) + 20
+    cache = softlane.KVCache(2, 16, "int8")
+    cache.append(k, k)
+    each = [cache.attend(one, return_lse=True) for one in q]
+    batch = cache.attend(q, return_lse=True)
+    packed = cache.attend(np.concatenate(q, 1), query_starts=[0, 2, 4, 6], return_lse=True)
+    for part in 0, 1:
+        assert_same_bits(batch[part], np.stack([one[part] for one in each]))
+        assert_same_bits(packed[part], np.concatenate([one[part] for one in each], 1))
+
+
 def test_int8_stays_near(rng):
     q, k, v = qkv(rng, batch=(), value_dim=8)
     cache = softlane.KVCache(2, 8, "int8")

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import ml_dtypes
@@ -35,6 +36,38 @@ def test_fp8_is_that_of_ml_dtypes(dtype, isa):
     x = np.concatenate([steps, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
     np.testing.assert_array_equal(
         softlane.quantize(x, fp8, isa=isa).data, x.astype(fp8).view(np.uint8)
+    )
+
+
+@pytest.mark.parametrize("k_type", BLOCK_TYPES + FP8_TYPES)
+def test_attention_reads_them_in_place(rng, k_type):
+    q = normal(rng, 2, 3, 4, 5, 64)
+    k = softlane.quantize(normal(rng, 2, 3, 70, 2, 64), k_type)
+    k = softlane.Quantized(k.data.swapaxes(2, 3), k_type)  # token-major, as in llama.cpp
+    v = normal(rng, 2, 3, 2, 70, 32)
+    for stored in softlane.quantize(v, "q5_1"), v.astype(ml_dtypes.float8_e5m2):
+        expected = softlane.attention(q, softlane.dequantize(k), softlane.dequantize(stored))
+        assert_same_bits(softlane.attention(q, k, stored), expected)
+
+
+def test_attention_copies_no_stored_array():
+    k = softlane.quantize(np.ones((4096, 64), np.float32), "q8_0")
+    v = np.ones((4096, 64), ml_dtypes.float8_e4m3fn)
+    tracemalloc.start()
+    softlane.attention(np.ones((1, 64), np.float32), k, v)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < v.nbytes / 4
+
+
+def test_gradients_widen_fp8(rng):
+    q = normal(rng, 5, 8)
+    k = q.astype(ml_dtypes.float8_e4m3fn)
+    out, lse = softlane.attention(q, k, k, return_lse=True)
+    wide = k.astype(np.float32)
+    assert_same_bits(
+        softlane.attention_backward(q, q, k, k, out, lse)[1],
+        softlane.attention_backward(q, q, wide, wide, out, lse)[1],
     )
 
 
@@ -84,3 +117,6 @@ def test_tensors_stay_tensors(rng):
     assert torch.equal(stored.data, fp8.view(torch.uint8))
     assert torch.equal(softlane.dequantize(stored), fp8.float())
     assert torch.equal(softlane.dequantize(fp8), fp8.float())
+    assert torch.equal(
+        softlane.attention(x, stored, fp8), softlane.attention(x, *[fp8.float()] * 2)
+    )

@@ -100,8 +100,17 @@ void linear_attention_call(Operation& op) {
         .out = op.output(shape), .causal = 1);
 }
 
+void quantize_call(Operation& op) {
+  const Shape shape{2000, 128};
+  const Tensor stored = view(op.output({2000, 136}, SOFTLANE_I8).data, SOFTLANE_Q8_0, shape);
+  const auto* args = op.sized_struct(softlane_quantize_args{.x = op.input(shape), .out = stored});
+  op.call = [=](const Context* context) { return softlane_quantize(args, context); };
+}
+
+template <softlane_dtype dtype>
 void kv_cache_call(Operation& op) {
-  softlane_kv_cache* cache = op.keep(KVCache({.kv_heads = 2, .head_dim = 32})).get();
+  softlane_kv_cache* cache =
+      op.keep(KVCache({.kv_heads = 2, .head_dim = 32, .dtype = dtype})).get();
   const Tensor tokens = op.input({2, 1500, 32});
   check(softlane_kv_cache_reserve(cache, 1500));
   auto* args = op.sized_struct(
@@ -197,7 +206,9 @@ const std::map<std::string, void (*)(Operation&)>& makers() {
       {"matmul", matmul_call},
       {"packed_matmul", packed_matmul_call},
       {"linear_attention", linear_attention_call},
-      {"kv_cache", kv_cache_call},
+      {"quantize", quantize_call},
+      {"kv_cache", kv_cache_call<SOFTLANE_F32>},
+      {"int8_kv_cache", kv_cache_call<SOFTLANE_I8>},
       {"layer", layer_call},
       {"objects", objects_call}};
   return all;

@@ -5,9 +5,7 @@
 #include "core/check_tensor.h"
 #include "core/entry.h"
 #include "core/query_workspace.h"
-#include "dispatch/kernels.h"
-#include "ops/kv_cache/reference.h"
-#include "ops/kv_cache/schedule.h"
+#include "ops/quantize/schedule.h"
 
 namespace softlane::detail {
 namespace {
@@ -17,7 +15,7 @@ constexpr int64_t kMaxKvHeads = 65536;
 // Returns the tensor as [kv_heads, tokens, dim]. It may leave out one head, or add a batch of 1.
 Tensor read_new_rows(const char* name, const Tensor* given, const Tensor& stored,
                      const Execution& execution) {
-  check_tensor(name, require_pointer(name, given), float_types(execution), 2, 4);
+  check_tensor(name, require_pointer(name, given), float_types(execution) | kStoredTypes, 2, 4);
   const Tensor full = with_rank(*given, 4);
   if (full.shape[0] != 1 || full.shape[1] != stored.shape[0] || full.shape[3] != stored.shape[2]) {
     fail(name, "its shape is ", shape_text(shape_of(*given)), ", but this cache takes [",
@@ -27,6 +25,12 @@ Tensor read_new_rows(const char* name, const Tensor* given, const Tensor& stored
   std::copy_n(full.shape + 1, 3, rows.shape);
   std::copy_n(full.strides + 1, 3, rows.strides);
   return rows;
+}
+
+void check_whole_blocks(const char* name, int64_t dim, DType dtype) {
+  if (dim % facts_of(dtype).block_elements == 0) return;
+  fail(name, "is ", dim, ", but ", softlane_dtype_name(dtype), " needs a multiple of ",
+       facts_of(dtype).block_elements, "; int8 takes any size");
 }
 
 AttentionProblem read_attend(const softlane_kv_cache* cache, const softlane_attention_args* args,
@@ -54,6 +58,7 @@ AttentionProblem describe_cached_attention(const KvPages& pages, int64_t keys,
                {"v_scale", args.v_scale},
                {"key_lengths", args.key_lengths},
                {"page_table", args.page_table},
+               {"key_rows", args.key_rows},
                {"key_starts", args.key_starts}},
               "a cache");
   const Tensor& stored = pages.layout().k.rows;
@@ -87,11 +92,10 @@ void append_tokens(KvPages& pages, const Tensor& k, const Tensor& v, const Execu
     fail("k", "would bring the cache to ", length, " tokens, past the limit of ",
          SOFTLANE_MAX_KEYS);
   }
-  const auto store_rows = execution.isa == SOFTLANE_ISA_REFERENCE
-                              ? reference::store_rows
-                              : kernels_for<KvCacheKernels>(execution.isa).store_rows;
+  check_fits("k", k, pages.dtype(), execution);
+  check_fits("v", v, pages.dtype(), execution);
   pages.make_room(length);
-  store_tokens(pages, k, v, store_rows, execution);
+  store_tokens(pages, k, v, execution);
   pages.set_length(length);
 }
 
@@ -110,7 +114,9 @@ softlane_status softlane_kv_cache_create(const softlane_kv_cache_args* args,
     check_range("head_dim", given.head_dim, 1, SOFTLANE_MAX_HEAD_DIM);
     check_range("value_dim", value_dim, 1, SOFTLANE_MAX_HEAD_DIM);
     check_range("reserved", given.reserved, 0, 0);
-    check_tensor("dtype", {.dtype = dtype}, float_types({}) | type_bit(SOFTLANE_I8));
+    check_type("dtype", dtype, float_types({}) | type_bit(SOFTLANE_I8) | kStoredTypes);
+    check_whole_blocks("head_dim", given.head_dim, dtype);
+    check_whole_blocks("value_dim", value_dim, dtype);
     result = new softlane_kv_cache{KvPages(given.kv_heads, given.head_dim, value_dim, dtype)};
   });
 }
@@ -167,7 +173,7 @@ softlane_status softlane_kv_cache_attend(const softlane_kv_cache* cache,
     const Execution execution = read_context(context);
     const AttentionProblem problem = read_attend(cache, args, execution);
     check_attention_data(problem, execution);
-    attend(problem, execution);
+    attend_cached(cache->pages, problem, execution);
   });
 }
 
@@ -175,7 +181,7 @@ softlane_status softlane_kv_cache_attend_workspace_size(const softlane_kv_cache*
                                                         const softlane_attention_args* args,
                                                         const softlane_context* context,
                                                         size_t* bytes) {
-  return query_workspace(context, bytes, attend_arena_bytes, [&](const Execution& execution) {
-    return read_attend(cache, args, execution);
-  });
+  return query_workspace(
+      context, bytes, cached_attend_arena_bytes,
+      [&](const Execution& execution) { return read_attend(cache, args, execution); });
 }

@@ -6,6 +6,7 @@
 #include "core/check_memory.h"
 #include "ops/attention/api.h"
 #include "ops/kv_cache/pages.h"
+#include "ops/kv_cache/schedule.h"
 #include "softlane/kv_cache.h"
 
 struct softlane_kv_cache {
@@ -18,7 +19,7 @@ namespace softlane::detail {
 void check_unset(std::initializer_list<NamedTensor> tensors, const char* supplier);
 
 // Attention over the cache's first `keys` tokens. With more than it holds, the problem has no
-// addresses, and serves only to check shapes and size the workspace.
+// addresses, and serves only to check shapes and size the workspace. Run it with attend_cached.
 AttentionProblem describe_cached_attention(const KvPages& pages, int64_t keys,
                                            softlane_attention_args args,
                                            const Execution& execution);

@@ -14,7 +14,7 @@ constexpr int64_t kSlabsFromBytes = 2 * kSlabBytes;
 StoredRows rows_of_page(int64_t kv_heads, int64_t dim, DType dtype) {
   const int64_t shape[] = {kv_heads, KvPages::kTokens, dim};
   return {softlane_dense(nullptr, dtype, 3, shape),
-          dtype == SOFTLANE_I8 ? softlane_dense(nullptr, SOFTLANE_F32, 2, shape) : Tensor{}};
+          dtype == SOFTLANE_I8 ? softlane_dense(nullptr, SOFTLANE_BF16, 2, shape) : Tensor{}};
 }
 
 void copy_tokens(const Tensor& from, const Tensor& to, int64_t tokens) {
@@ -27,7 +27,8 @@ void copy_tokens(const Tensor& from, const Tensor& to, int64_t tokens) {
 }  // namespace
 
 KvPages::KvPages(int64_t kv_heads, int64_t head_dim, int64_t value_dim, DType dtype)
-    : layout_{rows_of_page(kv_heads, head_dim, dtype), rows_of_page(kv_heads, value_dim, dtype)} {
+    : layout_{rows_of_page(kv_heads, head_dim, dtype), rows_of_page(kv_heads, value_dim, dtype)},
+      anchors_(dtype == SOFTLANE_I8 ? kv_heads * head_dim : 0) {
   (void)page_at(nullptr, &page_bytes_);
 }
 
@@ -36,7 +37,7 @@ KvPages::Page KvPages::page_at(std::byte* memory, int64_t* bytes) const {
   Arena arena(memory);
   for (Tensor* part : {&page.k.rows, &page.v.rows, &page.k.scales, &page.v.scales}) {
     if (!present(*part)) continue;
-    part->data = arena.take<std::byte>(element_count(*part) * element_size(part->dtype));
+    part->data = arena.take<std::byte>(row_bytes(part->dtype, element_count(*part)));
   }
   if (bytes != nullptr) *bytes = arena.used();
   return page;
@@ -60,6 +61,7 @@ KvPages KvPages::fork() const {
   KvPages copy(k.shape[0], k.shape[2], layout_.v.rows.shape[2], k.dtype);
   const int64_t used = ceil_div(length_, kTokens);
   copy.length_ = length_;
+  copy.anchors_ = anchors_;
   copy.inherited_pages_ = used;
   copy.pages_.assign(pages_.begin(), pages_.begin() + used);
   copy.addresses_.assign(addresses_.begin(), addresses_.begin() + used);

@@ -15,7 +15,7 @@ namespace softlane::detail {
 // The keys, or the values, of some tokens.
 struct StoredRows {
   Tensor rows;    // [kv_heads, tokens, dim]
-  Tensor scales;  // F32 [kv_heads, tokens], for I8 rows only
+  Tensor scales;  // BF16 [kv_heads, tokens], for I8 rows only
 };
 
 class KvPages {
@@ -32,6 +32,7 @@ class KvPages {
 
   [[nodiscard]] KvPages fork() const;
 
+  [[nodiscard]] DType dtype() const { return layout_.k.rows.dtype; }
   [[nodiscard]] int64_t length() const { return length_; }
   // Tokens that this adds have been written.
   void set_length(int64_t length) { length_ = length; }
@@ -44,6 +45,12 @@ class KvPages {
   [[nodiscard]] const Page& layout() const { return layout_; }
   [[nodiscard]] Page page(int64_t index) const { return page_at(addresses_[index]); }
   [[nodiscard]] std::byte* const* addresses() const { return addresses_.data(); }
+
+  // An I8 cache's anchor for a head, as in int8_format.h. It is set along with the first token.
+  [[nodiscard]] float* anchor(int64_t head) { return &anchors_[head * layout_.k.rows.shape[2]]; }
+  [[nodiscard]] const float* anchor(int64_t head) const {
+    return &anchors_[head * layout_.k.rows.shape[2]];
+  }
 
  private:
   // Not a shared_ptr, whose use_count does not order another owner's last reads before our writes.
@@ -84,6 +91,7 @@ class KvPages {
   size_t inherited_pages_ = 0;  // how many it had as a new fork
   std::vector<SharedMemory> pages_;
   std::vector<std::byte*> addresses_;  // of pages_, as attention wants them
+  std::vector<float> anchors_;
 };
 
 }  // namespace softlane::detail

@@ -4,6 +4,6 @@
 
 namespace softlane::detail::reference {
 
-void store_rows(const RowsToStore& rows);
+extern const KvCacheKernels kKvCacheKernels;
 
 }  // namespace softlane::detail::reference

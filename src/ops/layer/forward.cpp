@@ -154,7 +154,8 @@ class Forward {
 
   // The arena of the step that needs most. Describing a step checks its options too.
   [[nodiscard]] int64_t largest_step() const {
-    int64_t most = attend_arena_bytes(attention(), execution_);
+    int64_t most = problem_.cache != nullptr ? cached_attend_arena_bytes(attention(), execution_)
+                                             : attend_arena_bytes(attention(), execution_);
     for (const MatmulProblem& step : input_projections()) {
       most = std::max(most, matmul_arena_bytes(step, execution_));
     }
@@ -173,7 +174,11 @@ class Forward {
       if (present(query_positions_)) place_queries(step, problem_.rope->offset);
       apply_rope(query_rotation(), execution_);
     }
-    attend(step, execution_);
+    if (problem_.cache != nullptr) {
+      attend_cached(problem_.cache->pages, step, execution_);
+    } else {
+      attend(step, execution_);
+    }
     if (problem_.projects_out()) multiply_matrices(output_projection(), execution_);
   }
 

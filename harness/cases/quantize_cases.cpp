@@ -1,0 +1,30 @@
+// Each stored type, there and back. The bytes are defined exactly, so no error is allowed.
+#include "harness/corpus.h"
+
+namespace softlane::harness {
+namespace {
+
+void round_trip(Trial& t, softlane_dtype type) {
+  const Shape shape{9, 96};
+  const Tensor x = t.normal(shape, 4);
+  const auto bytes = static_cast<int64_t>(softlane_row_size(type, shape[0] * shape[1]));
+  const Tensor stored = view(Tensor(t.keep(Array({bytes}, SOFTLANE_I8))).data, type, shape);
+  const Array& out = t.output(shape);
+  t.call([&] {
+    quantize({.x = x, .out = stored}, t.context());
+    dequantize({.x = stored, .out = out}, t.context());
+  });
+  t.allow(out, [](int64_t) { return 0.0; });
+}
+
+}  // namespace
+
+Corpus quantize_cases() {
+  Kernel kernel{"quantize", {}};
+  for (softlane_dtype type = SOFTLANE_Q8_0; type <= SOFTLANE_F8_E5M2; ++type) {
+    kernel.cases.push_back({softlane_dtype_name(type), [=](Trial& t) { round_trip(t, type); }});
+  }
+  return {kernel};
+}
+
+}  // namespace softlane::harness
