@@ -31,7 +31,7 @@ def require(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ImportError(f"this needs {module}: pip install 'softlane[command]'") from None
+        raise ImportError(f"this needs {module}: pip install {module}") from None
 
 
 @contextmanager
