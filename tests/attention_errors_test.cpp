@@ -68,7 +68,7 @@ TEST_F(AttentionErrors, MalformedTensors) {
       [](Tensor& t) { t.dtype = -1; },
       [](Tensor& t) { t.dtype = SOFTLANE_NONE; },
       [](Tensor& t) { t.dtype = SOFTLANE_I32; },
-      [](Tensor& t) { t.dtype = SOFTLANE_F64; },
+      [](Tensor& t) { t.dtype = t.rank == 4 ? SOFTLANE_F64 : SOFTLANE_F16; },  // lse may be F64
       [](Tensor& t) { t.rank = 1; },
       [](Tensor& t) { t.rank = -1; },
       [](Tensor& t) { t.rank = SOFTLANE_MAX_RANK + 1; },

@@ -9,10 +9,10 @@ namespace {
 
 // Calls visit(vector, column) for a row of adjacent elements. The last vector may overlap.
 template <DType dtype, class Visit>
-HWY_INLINE void for_each_vector(const std::byte* row, int64_t column, int64_t width,
-                                const Visit& visit) {
+HWY_INLINE void for_each_vector(const std::byte* row, int64_t width, const Visit& visit) {
   constexpr int64_t kGroupBytes = row_bytes(dtype, kGroupElements);
-  const std::byte* group = row + row_bytes(dtype, column);
+  const std::byte* group = row;
+  int64_t column = 0;
   for (; column + kGroupElements <= width; column += kGroupElements, group += kGroupBytes) {
     const Format<dtype> vectors(group);
     SOFTLANE_UNROLLED
@@ -41,7 +41,7 @@ HWY_NOINLINE void gather_row(const std::byte* row, int64_t stride, int64_t width
 }
 
 template <DType dtype>
-void read_rows_of(const ScatteredRows& given, float* to, int64_t to_stride, int64_t first_column) {
+void read_rows_of(const ScatteredRows& given, float* to, int64_t to_stride) {
   const ScatteredRows rows = given;  // a copy that no store can alias
   for (int64_t i = 0; i < rows.count; ++i, to += to_stride) {
     const std::byte* row = rows.starts[i] + rows.offset;
@@ -55,7 +55,7 @@ void read_rows_of(const ScatteredRows& given, float* to, int64_t to_stride, int6
         continue;
       }
     }
-    for_each_vector<dtype>(row, first_column, rows.width,
+    for_each_vector<dtype>(row, rows.width,
                            [=](Vec x, int64_t column) SOFTLANE_LAMBDA { store(x, to + column); });
   }
 }
@@ -66,7 +66,7 @@ bool are_finite_of(const ScatteredRows& rows) {
   Vec flaws = zero();
   for (int64_t i = 0; i < rows.count; ++i) {
     Vec of_row = zero();
-    for_each_vector<dtype>(rows.starts[i] + rows.offset, 0, rows.width,
+    for_each_vector<dtype>(rows.starts[i] + rows.offset, rows.width,
                            [&](Vec x, int64_t)
                                SOFTLANE_LAMBDA { of_row = hn::Or(of_row, hn::Sub(x, x)); });
     flaws = hn::Or(flaws, of_row);
@@ -79,9 +79,9 @@ constexpr auto kAreFinite = table_of_formats([]<DType dtype>() { return &are_fin
 
 }  // namespace
 
-void read_rows(const ScatteredRows& rows, float* to, int64_t to_stride, int64_t first_column) {
-  assert(has_format(rows.dtype) && first_column % kGroupElements == 0);
-  if (rows.width > 0) kReadRows[rows.dtype](rows, to, to_stride, first_column);
+void read_rows(const ScatteredRows& rows, float* to, int64_t to_stride) {
+  assert(has_format(rows.dtype));
+  if (rows.width > 0) kReadRows[rows.dtype](rows, to, to_stride);
 }
 
 bool are_finite(const ScatteredRows& rows) {

@@ -15,9 +15,8 @@ struct ScatteredRows {
   int64_t stride;  // from element to element; 1 for a block type
 };
 
-// Writes each row's values to to[i * to_stride + column], and zeros up to a whole group. Columns
-// before `first_column`, a multiple of kGroupElements, may be left out.
-void read_rows(const ScatteredRows& rows, float* to, int64_t to_stride, int64_t first_column = 0);
+// Writes each row's values to to[i * to_stride + column], and zeros up to a whole group.
+void read_rows(const ScatteredRows& rows, float* to, int64_t to_stride);
 
 // Whether the rows hold no NaN and no infinity. `stride` is 1, and `width` at least kLanes.
 bool are_finite(const ScatteredRows& rows);

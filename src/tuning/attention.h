@@ -22,12 +22,16 @@ struct AttentionTuning {
     int64_t l2_parts_for_rows = 2;
     // So many blocks of a task's joined heads must fit in L2: the one in use and the next.
     int64_t joined_blocks_in_l2 = 2;
+    // Heads stay joined if sharing out their keys keeps the workers this many percent busy.
+    int64_t least_joined_balance = 75;
     // From this many bytes on, a run's halves are fetched side by side. More streams draw more
     // bandwidth, but short ones end before the hardware has picked them up.
     int64_t long_run_bytes = 16 << 10;
     // K and V tend to be aligned alike. V is fetched this much further ahead, so that the two do
     // not enter a new page of memory at the same time.
     int64_t value_lead_bytes = 2176;
+    // The few-rows product lets the prefetcher step once in so many elements of V.
+    int elements_per_prefetch = 256;
     // A call finds its mask's tiles first if it has this many queries, and keeps at most so many.
     int64_t fewest_tiled_queries = 16;
     int64_t most_tiles = 32 << 10;

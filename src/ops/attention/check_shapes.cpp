@@ -13,18 +13,26 @@ using Args = softlane_attention_args;
 
 constexpr int64_t kDefaultMaskBlock = 64;
 
-// The full-rank view. An empty tensor may have no address, so nothing may be added to it.
-Tensor full_view(const Tensor& tensor, int rank) {
-  Tensor view = with_rank(tensor, rank);
-  const bool empty = element_count(view) == 0;
-  for (int axis = 0; axis < rank; ++axis) {
-    if (view.shape[axis] == 1 || empty) view.strides[axis] = 0;
+// Makes the zeroed `view` one of full rank. An empty tensor may have no address, so nothing may be
+// added to it.
+const Tensor& set_full_view(Tensor& view, const Tensor& tensor, int rank) {
+  view.data = tensor.data;
+  view.dtype = tensor.dtype;
+  view.rank = rank;
+  const bool empty = element_count(tensor) == 0;
+  for (int axis = 0, own = tensor.rank - rank; axis < rank; ++axis, ++own) {
+    view.shape[axis] = own < 0 ? 1 : tensor.shape[own];
+    view.strides[axis] = view.shape[axis] == 1 || empty ? 0 : tensor.strides[own];
   }
   return view;
 }
 
-Tensor optional_broadcast(const char* name, const Tensor& tensor, Types types, Shape shape) {
-  return check_optional(name, tensor, types) ? broadcast_to(name, tensor, shape) : Tensor{};
+// Leaves `view` absent if the tensor is. A short call spends much of its time on absent tensors.
+[[gnu::always_inline]] inline void read_optional(Tensor& view, const char* name,
+                                                 const Tensor& tensor, Types types, Shape shape) {
+  if (!present(tensor) && tensor.data == nullptr) return;
+  check_tensor(name, tensor, types);
+  view = broadcast_to(name, tensor, shape);
 }
 
 void check_head_size(const char* name, int64_t size) {
@@ -37,9 +45,9 @@ void read_operands(const Args& args, Types floats, AttentionProblem& problem) {
   check_tensor("q", args.q, floats, 2, 4);
   check_tensor("k", args.k, floats | type_bit(SOFTLANE_I8) | kStoredTypes, 2, 4);
   check_tensor("v", args.v, floats | type_bit(SOFTLANE_I8) | kStoredTypes, 2, 4);
-  const Tensor& q = problem.q = full_view(args.q, 4);
-  const Tensor& k = problem.k = full_view(args.k, 4);
-  const Tensor& v = problem.v = full_view(args.v, 4);
+  const Tensor& q = set_full_view(problem.q, args.q, 4);
+  const Tensor& k = set_full_view(problem.k, args.k, 4);
+  const Tensor& v = set_full_view(problem.v, args.v, 4);
   problem.batch = q.shape[0];
   problem.heads = q.shape[1];
   problem.queries = q.shape[2];
@@ -62,11 +70,11 @@ void read_operands(const Args& args, Types floats, AttentionProblem& problem) {
   }
 }
 
-Tensor read_scale(const char* name, const Tensor& scale, const Tensor& stored, Types floats) {
-  const Tensor view = optional_broadcast(name, scale, floats, {stored.shape, stored.shape + 3});
+void read_scale(Tensor& view, const char* name, const Tensor& scale, const Tensor& stored,
+                Types floats) {
+  read_optional(view, name, scale, floats, {stored.shape, stored.shape + 3});
   if (stored.dtype == SOFTLANE_I8 && !present(view)) fail(name, "is required with int8 storage");
   if (stored.dtype != SOFTLANE_I8 && present(view)) fail(name, "is only for int8 storage");
-  return view;
 }
 
 // Whether `starts` packs the sequences of `packed` into one axis.
@@ -111,8 +119,7 @@ void read_sequences(const Args& args, const SeparatePages* separate, AttentionPr
     problem.query_starts = args.query_starts;
     problem.batch = args.query_starts.shape[0] - 1;
   }
-  problem.key_lengths =
-      optional_broadcast("key_lengths", args.key_lengths, kIndexTypes, {problem.batch});
+  read_optional(problem.key_lengths, "key_lengths", args.key_lengths, kIndexTypes, {problem.batch});
   const bool paged = check_optional("page_table", args.page_table, kIndexTypes, 1, 2);
   read_key_rows(args, problem);
 
@@ -145,23 +152,24 @@ void read_sequences(const Args& args, const SeparatePages* separate, AttentionPr
 }
 
 // An output has q's axes up to the queries, then `last` if there is one.
-Tensor read_output(const char* name, const Tensor& output, const Tensor& q, Shape last) {
+void read_output(Tensor& view, const char* name, const Tensor& output, const Tensor& q,
+                 Shape last) {
   Tensor expected = q;
   expected.rank += static_cast<int32_t>(last.size()) - 1;
   std::ranges::copy(last, expected.shape + q.rank - 1);
   check_shape(name, output, shape_of(expected));
-  return full_view(output, 3 + static_cast<int>(last.size()));
+  set_full_view(view, output, 3 + static_cast<int>(last.size()));
 }
 
 void read_outputs(const Args& args, const Execution& execution, AttentionProblem& problem) {
   check_tensor("out", args.out, float_types(execution));
-  problem.out = read_output("out", args.out, args.q, {problem.value_dim});
+  read_output(problem.out, "out", args.out, args.q, {problem.value_dim});
   if (check_optional("lse", args.lse, type_bit(SOFTLANE_F32) | type_bit(SOFTLANE_F64))) {
-    problem.lse = read_output("lse", args.lse, args.q, {});
+    read_output(problem.lse, "lse", args.lse, args.q, {});
   }
   if (check_optional("weights", args.weights, float_types(execution))) {
-    problem.weights = read_output("weights", args.weights, args.q,
-                                  {width_for(problem, args.weights, problem.keys)});
+    read_output(problem.weights, "weights", args.weights, args.q,
+                {width_for(problem, args.weights, problem.keys)});
   }
 }
 
@@ -174,8 +182,8 @@ void read_positions(const Args& args, AttentionProblem& problem) {
   check_range("causal", args.causal, SOFTLANE_NOT_CAUSAL, SOFTLANE_CAUSAL_TOP_LEFT);
   problem.causal = args.causal != SOFTLANE_NOT_CAUSAL;
   problem.top_left = args.causal == SOFTLANE_CAUSAL_TOP_LEFT;
-  problem.query_offsets =
-      optional_broadcast("query_offsets", args.query_offsets, kIndexTypes, {problem.batch});
+  read_optional(problem.query_offsets, "query_offsets", args.query_offsets, kIndexTypes,
+                {problem.batch});
   if (problem.top_left && present(problem.query_offsets)) {
     fail("query_offsets", "does not combine with top-left causal, which sets them to 0");
   }
@@ -201,9 +209,9 @@ int64_t read_block_size(const char* name, int32_t size, const Args& args) {
 }
 
 void read_masks(const Args& args, Types floats, AttentionProblem& problem) {
-  problem.mask = optional_broadcast("mask", args.mask, floats | type_bit(SOFTLANE_BOOL),
-                                    {problem.q.shape[0], problem.heads, problem.queries,
-                                     broadcast_width_for(problem, args.mask, problem.keys)});
+  read_optional(problem.mask, "mask", args.mask, floats | type_bit(SOFTLANE_BOOL),
+                {problem.q.shape[0], problem.heads, problem.queries,
+                 broadcast_width_for(problem, args.mask, problem.keys)});
   problem.mask_true_hides = args.mask_true_hides != 0;
   if (problem.mask_true_hides && problem.mask.dtype != SOFTLANE_BOOL) {
     fail("mask_true_hides", "needs a bool mask");
@@ -213,8 +221,8 @@ void read_masks(const Args& args, Types floats, AttentionProblem& problem) {
   if (present(args.block_mask) && present(problem.query_starts)) {
     fail("block_mask", "does not combine with query_starts");
   }
-  problem.block_mask = optional_broadcast(
-      "block_mask", args.block_mask, type_bit(SOFTLANE_BOOL),
+  read_optional(
+      problem.block_mask, "block_mask", args.block_mask, type_bit(SOFTLANE_BOOL),
       {problem.batch, problem.heads, ceil_div(problem.queries, problem.block_queries),
        broadcast_width_for(problem, args.block_mask, ceil_div(problem.keys, problem.block_keys))});
 }
@@ -224,14 +232,13 @@ void read_mask_options(const Args& args, Types floats, AttentionProblem& problem
   if (present(args.mask_slopes) && (!present(mask) || mask.dtype == SOFTLANE_BOOL)) {
     fail("mask_slopes", "needs a float mask");
   }
-  problem.mask_slopes =
-      optional_broadcast("mask_slopes", args.mask_slopes, floats, {problem.batch, problem.heads});
+  read_optional(problem.mask_slopes, "mask_slopes", args.mask_slopes, floats,
+                {problem.batch, problem.heads});
   if (present(args.mask_tiles) && !present(mask)) fail("mask_tiles", "needs a mask");
   problem.tile_shift = std::countr_zero(unsigned{SOFTLANE_TILE_QUERIES});
-  problem.mask_tiles = optional_broadcast(
-      "mask_tiles", args.mask_tiles, type_bit(SOFTLANE_I8),
-      {mask.shape[0], mask.shape[1], ceil_div(mask.shape[2], SOFTLANE_TILE_QUERIES),
-       ceil_div(mask.shape[3], SOFTLANE_TILE_KEYS)});
+  read_optional(problem.mask_tiles, "mask_tiles", args.mask_tiles, type_bit(SOFTLANE_I8),
+                {mask.shape[0], mask.shape[1], ceil_div(mask.shape[2], SOFTLANE_TILE_QUERIES),
+                 ceil_div(mask.shape[3], SOFTLANE_TILE_KEYS)});
 }
 
 void read_score_options(const Args& args, Types floats, AttentionProblem& problem) {
@@ -243,8 +250,8 @@ void read_score_options(const Args& args, Types floats, AttentionProblem& proble
     fail("softcap", "must be a finite, normal number above 0, but is ", args.softcap);
   }
   problem.softcap = args.softcap;
-  problem.alibi = optional_broadcast("alibi", args.alibi, floats, {problem.batch, problem.heads});
-  problem.sinks = optional_broadcast("sinks", args.sinks, floats, {problem.batch, problem.heads});
+  read_optional(problem.alibi, "alibi", args.alibi, floats, {problem.batch, problem.heads});
+  read_optional(problem.sinks, "sinks", args.sinks, floats, {problem.batch, problem.heads});
 }
 
 }  // namespace
@@ -255,8 +262,8 @@ AttentionProblem describe_attention(const Args& args, const Execution& execution
   const Types floats = float_types(execution);
   AttentionProblem problem{};
   read_operands(args, floats, problem);
-  problem.k_scale = read_scale("k_scale", args.k_scale, problem.k, floats);
-  problem.v_scale = read_scale("v_scale", args.v_scale, problem.v, floats);
+  read_scale(problem.k_scale, "k_scale", args.k_scale, problem.k, floats);
+  read_scale(problem.v_scale, "v_scale", args.v_scale, problem.v, floats);
   read_sequences(args, separate, problem);
   read_outputs(args, execution, problem);
   read_positions(args, problem);

@@ -12,13 +12,22 @@ namespace softlane::detail {
 inline constexpr int kBlockKeys = 64;
 inline constexpr int kSegmentKeys = 2048;
 
-// A score is summed in parts of kPartElements, and a part in kChains chains of multiply-adds:
-// element i goes to chain i % 8. Eight chains are one vector's lanes, so decode needs no transpose,
-// and prefill pays seven additions. Heads below kLeastChainedDim, where those would show, are one
-// chain. A part's sum is ((c0 + c4) + (c1 + c5)) + ((c2 + c6) + (c3 + c7)).
+// A score is summed in parts, and then the parts in order. In a wide head, a part has kPartElements
+// in kChains chains of multiply-adds: element i goes to chain i % 8, and the part's sum is
+// ((c0 + c4) + (c1 + c5)) + ((c2 + c6) + (c3 + c7)). The chains are one vector's lanes, so decode
+// needs no transpose, and prefill pays seven additions. In a narrow head those would cost prefill
+// more than decode gains, so a part there is one chain of kNarrowPartElements.
 inline constexpr int kPartElements = 128;
 inline constexpr int kChains = 8;
-inline constexpr int kLeastChainedDim = 64;
+inline constexpr int kNarrowPartElements = 64;
+
+// Keys of a byte or less an element gain sooner: they would have to be decoded before a transpose.
+constexpr bool is_narrow(const Tensor& k) {
+  return k.shape[3] < (element_size(k.dtype) == 1 ? kNarrowPartElements : kPartElements);
+}
+constexpr int part_elements(const Tensor& k) {
+  return is_narrow(k) ? kNarrowPartElements : kPartElements;
+}
 
 // A panel is the rows that go through a block together. A task's panels share the block in cache.
 inline constexpr int kPanelVectors = 3;

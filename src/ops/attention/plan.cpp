@@ -103,15 +103,26 @@ class Planner {
 
   [[nodiscard]] int64_t most_joined_heads() const {
     if (forced_.heads > 0) return forced_.heads;
+    // Part of each token's heads comes from memory at two thirds the speed of all of them.
+    if (is_token_major(problem_.k)) return problem_.kv_heads;
     const int64_t by_block =
         heads_in_cache(tuning_.joined_blocks_in_l2 * std::min<int64_t>(problem_.keys, kBlockKeys));
-    if (problem_.is_paged() || is_token_major(problem_.k)) return by_block;
+    if (problem_.is_paged()) return by_block;
     // Long heads come from memory faster one at a time, each as an unbroken stream.
     return std::min(by_block, heads_in_cache(problem_.keys));
   }
 
-  // As many as fit a panel and the cache, and leave each worker as much as the next, or else at
-  // least `tasks_to_balance` tasks.
+  // Whether the workers end nearly together if they share out the segments of `tasks` tasks.
+  [[nodiscard]] bool segments_balance(int64_t tasks) const {
+    const int64_t whole = tasks * (problem_.keys / kSegmentKeys);
+    const int64_t rest =
+        whole % workers_ == 0 ? ceil_div(tasks, workers_) * (problem_.keys % kSegmentKeys) : 0;
+    const int64_t longest = ceil_div(whole, workers_) * kSegmentKeys + rest;
+    return 100 * tasks * problem_.keys >= tuning_.least_joined_balance * workers_ * longest;
+  }
+
+  // As many as fit a panel and the cache, and leave each worker about as much as the next, or else
+  // at least `tasks_to_balance` tasks.
   [[nodiscard]] JoinedHeads join_heads(int64_t tasks_to_balance) const {
     // Of a packed batch, the decode steps are joined.
     const int64_t queries = present(problem_.query_starts) ? 1 : problem_.queries;
@@ -120,15 +131,14 @@ class Planner {
     if (problem_.kv_heads == 1 || !can_join_heads(problem_)) return {};
 
     const bool equal = problem_.has_equal_lengths();
-    const int64_t segments =
-        equal && !present(problem_.weights) ? ceil_div(problem_.keys, kSegmentKeys) : 1;
+    const bool may_split = equal && !present(problem_.weights);
     const int64_t most = std::min({problem_.kv_heads, kMaxPanelRows / rows, most_joined_heads()});
     for (int64_t joined = most; joined > 1; --joined) {
       if (problem_.kv_heads % joined != 0) continue;
       const int64_t sets = problem_.kv_heads / joined;
       const int64_t tasks = problem_.batch * sets;
-      if ((equal ? tasks : sets) % workers_ == 0 || tasks * segments >= tasks_to_balance ||
-          forced_.heads > 0) {
+      if ((equal ? tasks : sets) % workers_ == 0 || tasks >= tasks_to_balance ||
+          (may_split && segments_balance(tasks)) || forced_.heads > 0) {
         return {static_cast<int>(joined), queries};
       }
     }

@@ -80,6 +80,7 @@ void for_each_visible(const AttentionProblem& problem, const Query& query, const
   const double slope = of_head(problem.alibi, query, 0);
   const double mask_slope = of_head(problem.mask_slopes, query, 1);
   for (int64_t key = 0; key < query.sequence.keys; ++key) {
+    if (query.context != nullptr && key % 1024 == 0) throw_if_interrupted(*query.context);
     const double bias = mask_bias(problem, query, key);
     if (bias == -kInfinity || !in_pattern(problem, query, key)) continue;
     if (!problem.run_at(query.sequence, key, key + 1).is_stored()) continue;
@@ -146,7 +147,7 @@ void attention(const AttentionProblem& problem, const softlane_context& context)
     const Sequence sequence = problem.sequence(index);
     for (int64_t row = 0; row < problem.heads * sequence.queries; ++row) {
       throw_if_interrupted(context);
-      const Query query{sequence, row / sequence.queries, row % sequence.queries};
+      const Query query{sequence, row / sequence.queries, row % sequence.queries, &context};
       const auto write = [&](const Tensor& tensor, int64_t column, double value) {
         store_element(tensor, element_offset(tensor, query, column), value);
       };

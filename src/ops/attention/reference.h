@@ -10,7 +10,8 @@ namespace softlane::detail::reference {
 struct Query {
   Sequence sequence;
   int64_t head;
-  int64_t index;  // within its sequence
+  int64_t index;                              // within its sequence
+  const softlane_context* context = nullptr;  // if set, a long row can be interrupted
 };
 
 struct ScoredKey {

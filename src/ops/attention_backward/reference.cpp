@@ -94,7 +94,7 @@ void differentiate_head(const AttentionBackwardProblem& problem, const KeyOwner&
     for (int64_t head = kv_head * forward.group(); head < (kv_head + 1) * forward.group(); ++head) {
       for (int64_t i = 0; i < sequence.queries; ++i) {
         throw_if_interrupted(context);
-        differentiate_query(problem, {sequence, head, i}, keys);
+        differentiate_query(problem, {sequence, head, i, &context}, keys);
       }
     }
   }

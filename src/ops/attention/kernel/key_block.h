@@ -17,6 +17,7 @@ struct KeyBlock {
   int64_t start = -1;   // the position of key 0
   KeyRange range;
   bool evenly_spaced;
+  bool in_fours;  // each four keys, from a multiple of four on, are evenly spaced
   // The first head's. A key outside `range`, or one that is not stored, has another key's row.
   const std::byte* rows[kReadableKeys];
 
@@ -52,17 +53,15 @@ class FloatCopy {
   [[nodiscard]] int64_t stride() const { return stride_; }
   [[nodiscard]] float* row(int key) const { return memory_ + key * stride_; }
 
-  // Holds the columns from `first_column` on, padded with zeros to whole groups. In the rows of
-  // `zeroed`, what is not finite becomes 0.
-  void fill(const KeyBlock& block, int head, KeyBits zeroed = 0, int64_t first_column = 0) {
-    const Contents wanted{block.start, head, zeroed, first_column};
+  // Rows are padded with zeros to whole groups. In those of `zeroed`, what is not finite becomes 0.
+  void fill(const KeyBlock& block, int head, KeyBits zeroed) {
+    const Contents wanted{block.start, head, zeroed};
     if (std::exchange(contents_, wanted) == wanted) return;
-    read_rows(block.rows_of(head, block.range), row(block.range.begin), stride_, first_column);
+    read_rows(block.rows_of(head, block.range), row(block.range.begin), stride_);
     for (; zeroed != 0; zeroed &= zeroed - 1) {
       float* values = row(std::countr_zero(zeroed));
-      for (int64_t i = first_column; i < block.width(); i += kLanes) {
+      for (int64_t i = 0; i < block.width(); i += kLanes)
         store(finite_or_zero(load(values + i)), values + i);
-      }
     }
   }
 
@@ -77,13 +76,12 @@ class FloatCopy {
     int64_t start;
     int head;
     KeyBits zeroed;
-    int64_t first_column;
     bool operator==(const Contents&) const = default;
   };
 
   int64_t stride_;
   float* memory_;
-  Contents contents_{-1, 0, 0, 0};
+  Contents contents_{-1, 0, 0};
 };
 
 // Finds the keys whose rows hold a NaN or an infinity, which a weight of 0 would not hide.

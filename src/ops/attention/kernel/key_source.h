@@ -62,6 +62,7 @@ class KeySource {
  private:
   void place(KeyBlock& block, const Tensor& scales, const KeyRun run, int first) const {
     block.evenly_spaced = first == block.range.begin;
+    block.in_fours = (block.evenly_spaced || block.in_fours) && (first | run.keys) % 4 == 0;
     const std::byte** rows = block.rows + first;
     if (!run.is_stored()) {
       std::fill_n(rows, run.keys, block.rows[block.range.begin]);
@@ -69,7 +70,7 @@ class KeySource {
     }
     const int64_t step = block.store.strides[2] * element_size(block.store.dtype);
     const std::byte* row = problem_.locate(block.store, run, task_.kv_head);
-    for (int64_t key = 0; key < run.keys; ++key) rows[key] = row + key * step;
+    for (int64_t key = 0, bytes = 0; key < run.keys; ++key, bytes += step) rows[key] = row + bytes;
     for (int head = 0; block.scales != nullptr && head < block.heads; ++head) {
       read_floats(problem_.locate(scales, run, task_.kv_head + head), scales.dtype,
                   scales.strides[2], block.scales + head * kBlockKeys + first, run.keys);

@@ -5,12 +5,10 @@
 // is the same as one that is hidden. So how a call is cut up never changes a bit.
 //
 // The error bound of docs/numerics.md, with u = 2^-24. A term of a score is rounded twice with the
-// scale, at most 63 times in a lone chain (16 in one of eight, then 3 + 7 to join chains and
-// parts), and some 5 times by the options and the maximum: so a score is off by at most 70 u S, or
-// 34 u S with eight chains. Scores that are each off by e move an output by at most e max|v|. The
-// weights and the sums add 2 * 3 u for the exponentials, 64 + 32 u for the values, 18 + 32 u for
-// the weights' sum and 4 u to divide; rescaling multiplies both sums alike, and adds 3 u for each
-// of 32 blocks.
+// scale, at most 65 times in a narrow head (26 in a wide one), and some 5 times by the options and
+// the maximum. So a score is off by at most 72 u S, and scores that are each off by e move an
+// output by at most e max|v|. The rest adds 6 u for the exponentials, 96 u for the values' sums, 50
+// u for the weights', 96 u for rescaling over a segment's 32 blocks, and 8 u to fold and divide.
 #pragma once
 
 #include <span>

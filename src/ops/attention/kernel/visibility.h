@@ -27,8 +27,8 @@ struct Reach {
   }
 };
 
-inline KeyBits block_mask_bits(const AttentionProblem& problem, const Rows& rows, int64_t head,
-                               int64_t query, int64_t block) {
+inline HWY_NOINLINE KeyBits block_mask_bits(const AttentionProblem& problem, const Rows& rows,
+                                            int64_t head, int64_t query, int64_t block) {
   const Tensor& mask = problem.block_mask;
   const std::byte* flags =
       address(mask, offset_of(mask, rows.sequence().index, head, query / problem.block_queries));
@@ -42,8 +42,8 @@ inline KeyBits block_mask_bits(const AttentionProblem& problem, const Rows& rows
 }
 
 // The keys of a block that `key_rows` gives a row.
-inline KeyBits listed_bits(const AttentionProblem& problem, const Sequence& sequence,
-                           int64_t block) {
+inline HWY_NOINLINE KeyBits listed_bits(const AttentionProblem& problem, const Sequence& sequence,
+                                        int64_t block) {
   const Tensor& list = problem.key_rows;
   const int64_t first = offset_of(list, sequence.index, block);
   const int64_t keys = std::min<int64_t>(kBlockKeys, sequence.keys - block);
@@ -90,9 +90,10 @@ class Sight {
 
   [[nodiscard]] bool blocks_differ() const { return blocks_differ_; }
 
-  [[nodiscard]] Block block_at(int64_t start) const {
-    const uint8_t tiles = start < end() ? tile_flags(start) : 0;
-    if ((tiles & kTileShows) == 0) return {start, 0, 0, 0, false};
+  [[nodiscard]] HWY_INLINE Block block_at(int64_t start) const {
+    const uint8_t tiles =
+        start < end() && present(problem_.mask) ? tile_flags(start) : uint8_t{kTileShows};
+    if (start >= end() || (tiles & kTileShows) == 0) return {start, 0, 0, 0, false};
     const KeyBits allowed =
         !present(problem_.block_mask) || blocks_differ_
             ? ~KeyBits{0}
@@ -116,9 +117,9 @@ class Sight {
 
  private:
   // Of all the mask's tiles that these rows cross in a block.
-  [[nodiscard]] uint8_t tile_flags(int64_t start) const {
+  [[nodiscard]] HWY_NOINLINE uint8_t tile_flags(int64_t start) const {
     const Tensor& tiles = problem_.mask_tiles;
-    if (!present(tiles)) return kTileShows | (present(problem_.mask) ? kTileChanges : 0);
+    if (!present(tiles)) return kTileShows | kTileChanges;
     const Sequence& sequence = rows_.sequence();
     const auto* column =
         static_cast<const uint8_t*>(tiles.data) +

@@ -1,13 +1,15 @@
 #include "ops/attention/products/few_rows.h"
 
 #include "ops/attention/products/few_rows_tiles.h"
+#include "ops/attention/products/key_columns.h"
 #include "simd/eights.h"
 
 SOFTLANE_BEGIN_ISA
 namespace {
 
-static_assert(kMostTileRows * ChainJob::kRowFloats <= kLeastChainedDim * kBlockKeys);
-static_assert(kLeastChainedDim <= kBlockKeys, "a narrow query takes the place of a row of weights");
+static_assert(kMostTileRows * ChainJob::kRowFloats <= kNarrowPartElements * kBlockKeys);
+static_assert(kNarrowPartElements == kBlockKeys,
+              "a narrow query takes the place of a row of weights");
 
 // Calls visit(first, count) for tiles of nearly equal height.
 template <class Visit>
@@ -22,31 +24,27 @@ HWY_INLINE void for_each_tile(int rows, const Visit& visit) {
 
 }  // namespace
 
-GroupedRows::Piece GroupedRows::from(int64_t column, const KeyBlock& block, int head,
-                                     KeyBits zeroed) {
+ReadableRows::View ReadableRows::view(const KeyBlock& block, int head, bool suits, KeyBits zeroed) {
   const DType dtype = block.store.dtype;
-  const bool in_place = is_read_in_place(dtype) && block.store.strides[3] == 1 && zeroed == 0;
-  const int64_t end = in_place ? block.width() & -kGroupElements : 0;
-  if (column < end)
-    return {block.rows, block.head_offset(head) + row_bytes(dtype, column), dtype, end};
-
-  copy.fill(block, head, zeroed, end);
+  if (suits && is_read_in_place(dtype) && block.store.strides[3] == 1 && zeroed == 0) {
+    return {block.rows, block.head_offset(head), dtype};
+  }
+  copy_.fill(block, head, zeroed);
   if (!std::exchange(has_copied_rows_, true)) {
     for (int key = 0; key < kReadableKeys; ++key)
-      copied_rows_[key] = reinterpret_cast<const std::byte*>(copy.row(key));
+      copied_rows_[key] = reinterpret_cast<const std::byte*>(copy_.row(key));
   }
-  return {copied_rows_, row_bytes(SOFTLANE_F32, column), SOFTLANE_F32,
-          round_up(block.width(), kGroupElements)};
+  return {copied_rows_, 0, SOFTLANE_F32};
 }
 
 void FewRows::ByKeys::pack(const Rows& rows, const Tensor& q, float scale) {
   const std::byte* starts[kMaxPanelRows];
   rows.locate(q, starts);
   const int64_t dim = q.shape[3];
-  const int64_t stride = dim < kLeastChainedDim ? kBlockKeys : kPartElements;
+  const int64_t stride = part_;
   float* to = packed_;
-  for (int64_t first = 0; first < dim; first += kPartElements) {
-    const int64_t count = std::min<int64_t>(kPartElements, dim - first);
+  for (int64_t first = 0; first < dim; first += stride) {
+    const int64_t count = std::min<int64_t>(stride, dim - first);
     const int64_t skipped = first * q.strides[3] * element_size(q.dtype);
     for (int row = 0; row < rows.count(); ++row, to += stride) {
       const auto* from = reinterpret_cast<const float*>(starts[row] + skipped);
@@ -64,34 +62,50 @@ void FewRows::ByKeys::multiply(const Rows& rows, const KeyBlock& keys, KeyRange 
                                Scores scores, Prefetcher& prefetcher) {
   assert(range.begin >= keys.range.begin && range.end <= keys.range.end);
   const int count = rows.per_kv_head();
-  for (int head = 0; head < keys.heads; ++head) {
-    const Scores own = scores.part(head * count, count);
-    if (keys.width() >= kLeastChainedDim) {
-      multiply_in_chains(head * count, rows.count(), keys, head, range, own, prefetcher);
+  const int64_t dim = keys.width();
+  if (dim == 0) std::fill_n(scores.data, rows.count() * kBlockKeys, 0.0F);
+  const bool suits =
+      is_narrow(keys.store) ? element_size(keys.store.dtype) > 1 : dim % kGroupElements == 0;
+  const bool fused = count <= kMostTileRows && keys.store.dtype == SOFTLANE_F32 &&
+                     keys.store.strides[3] == 1 && keys.in_fours && dim >= 4;
+  for (int number = 0; number < keys.heads; ++number) {
+    const Head head{packed_ + number * count * part_elements(keys.store), rows.count(), dim,
+                    keys_.view(keys, number, suits, 0)};
+    const Scores own = scores.part(number * count, count);
+    if (!is_narrow(keys.store)) {
+      multiply_in_chains(head, range, own, prefetcher);
+    } else if (fused) {
+      multiply_fused(head, keys.store.strides[2], range, own, prefetcher);
     } else {
-      multiply_transposed(head * count, keys, head, range, own, prefetcher);
+      multiply_transposed(head, range, own, prefetcher);
     }
   }
 }
 
-void FewRows::ByKeys::multiply_in_chains(int first_row, int task_rows, const KeyBlock& keys,
-                                         int head, KeyRange range, Scores scores,
+void FewRows::ByKeys::multiply_fused(const Head& head, int64_t key_stride, KeyRange range,
+                                     Scores scores, Prefetcher& prefetcher) {
+  for (int64_t part = 0; part < head.dim; part += kNarrowPartElements) {
+    score_fused({head.queries + part * head.task_rows, head.keys.rows, key_stride,
+                 head.keys.offset_of(part),
+                 static_cast<int>(std::min<int64_t>(kNarrowPartElements, head.dim - part)),
+                 range.aligned(kLanes), scores.data, part > 0},
+                scores.rows, prefetcher);
+  }
+}
+
+void FewRows::ByKeys::multiply_in_chains(const Head& head, KeyRange range, Scores scores,
                                          Prefetcher& prefetcher) {
   float* const chains = work_;
   const KeyRange vectors = range.aligned(kLanes);
-  for (int64_t part = 0; part < keys.width(); part += kPartElements) {
-    const int64_t part_end = std::min(part + kPartElements, keys.width());
+  for (int64_t part = 0; part < head.dim; part += kPartElements) {
+    const int64_t groups =
+        ceil_div(std::min<int64_t>(kPartElements, head.dim - part), kGroupElements);
     for_each_tile(scores.rows, [&](int first, int count) SOFTLANE_LAMBDA {
-      const float* queries = packed_ + part * task_rows + (first_row + first) * kPartElements;
-      for (int64_t column = part; column < part_end;) {
-        const GroupedRows::Piece piece = keys_.from(column, keys, head, 0);
-        const int64_t groups = ceil_div(std::min(piece.end, part_end) - column, kGroupElements);
-        add_chains({queries + (column - part), piece.rows, piece.offset, groups, range, chains,
-                    column > part},
-                   piece.dtype, count, prefetcher);
-        column += groups * kGroupElements;
-      }
+      add_chains({head.queries + part * head.task_rows + first * kPartElements, head.keys.rows,
+                  head.keys.offset_of(part), groups, range, chains},
+                 head.keys.dtype, count, prefetcher);
       for (int row = 0; row < count; ++row) {
+        prefetcher.step(kChains * kBlockKeys);
         const float* from = chains + row * ChainJob::kRowFloats;
         float* to = scores.at(first + row, 0);
         for (int key = vectors.begin; key < vectors.end; key += kLanes) {
@@ -104,30 +118,31 @@ void FewRows::ByKeys::multiply_in_chains(int first_row, int task_rows, const Key
 }
 
 // Each column of K is then a "value", and each query a row of "weights".
-void FewRows::ByKeys::multiply_transposed(int first_row, const KeyBlock& keys, int head,
-                                          KeyRange range, Scores scores, Prefetcher& prefetcher) {
-  const FloatCopy& copy = keys_.copy;
-  keys_.copy.fill(keys, head);
-  float* const transposed = work_;
-  for (int key = range.begin & -kLanes; key < range.end; key += kLanes) {
-    const float* rows = copy.row(key);
-    const int64_t stride = copy.stride();
-    for (int64_t i = 0, width = keys.width(); i < width; i += 4) {
-      Vec columns[4];
-      load_columns([&](int lane) { return rows + lane * stride + i; }, columns);
-      for (int c = 0; c < 4; ++c) store(columns[c], transposed + (i + c) * kBlockKeys + key);
-    }
-  }
-  const std::byte* columns[kLeastChainedDim];
-  for (int i = 0; i < keys.width(); ++i)
-    columns[i] = reinterpret_cast<const std::byte*>(transposed + i * kBlockKeys);
+void FewRows::ByKeys::multiply_transposed(const Head& head, KeyRange range, Scores scores,
+                                          Prefetcher& prefetcher) {
+  static constexpr float kOnes[kMostTileRows] = {1, 1, 1, 1};
+  const DType dtype = head.keys.dtype;
   const KeyRange groups = range.aligned(kGroupElements);
-  for_each_tile(scores.rows, [&](int first, int count) SOFTLANE_LAMBDA {
-    add_weighted({packed_ + (first_row + first) * kBlockKeys, columns,
-                  row_bytes(SOFTLANE_F32, groups.begin), groups.count() / kGroupElements,
-                  keys.width(), scores.at(first, groups.begin), kBlockKeys, nullptr},
-                 SOFTLANE_F32, count, prefetcher);
-  });
+  for (int64_t part = 0; part < head.dim; part += kNarrowPartElements) {
+    const auto depth = static_cast<int>(std::min<int64_t>(kNarrowPartElements, head.dim - part));
+    const auto transpose = [&]<class Bits>(Bits* to) SOFTLANE_LAMBDA {
+      KeyColumns<Bits>::fill(head.keys.rows, range.aligned(kLanes), head.keys.offset_of(part),
+                             depth, to, prefetcher);
+      // The first part of a head is its deepest.
+      if (std::exchange(columns_dtype_, dtype) == dtype) return;
+      for (int i = 0; i < depth; ++i)
+        columns_[i] = reinterpret_cast<std::byte*>(to + KeyColumns<Bits>::column_offset(i));
+    };
+    dtype == SOFTLANE_F32 ? transpose(reinterpret_cast<uint32_t*>(work_))
+                          : transpose(reinterpret_cast<uint16_t*>(work_));
+    for_each_tile(scores.rows, [&](int first, int count) SOFTLANE_LAMBDA {
+      add_weighted_columns({head.queries + part * head.task_rows + first * kNarrowPartElements,
+                            columns_, row_bytes(dtype, groups.begin / kLanes * kColumnGroupSize),
+                            groups.count() / kGroupElements, depth, scores.at(first, groups.begin),
+                            kBlockKeys, part == 0 ? nullptr : kOnes},
+                           dtype, count, prefetcher);
+    });
+  }
 }
 
 void FewRows::ByValues::accumulate(const Rows& rows, Scores weights, const float* rescale,
@@ -135,20 +150,24 @@ void FewRows::ByValues::accumulate(const Rows& rows, Scores weights, const float
                                    Prefetcher& prefetcher) {
   assert(range.begin >= values.range.begin && range.end <= values.range.end);
   const bool add = std::exchange(summed_, true);
+  const int count = rows.per_kv_head();
+  const int64_t whole = columns_ & -kGroupElements;
   for (int head = 0; head < values.heads; ++head) {
-    for (int64_t column = 0; column < width_;) {
-      const GroupedRows::Piece piece = values_.from(column, values, head, zeroed);
-      // A part of a wide head stays in L1 for all the tiles.
-      const int64_t columns = std::min<int64_t>(piece.end - column, kPartElements);
-      for_each_tile(rows.per_kv_head(), [&](int first, int count) SOFTLANE_LAMBDA {
-        const int row = head * rows.per_kv_head() + first;
-        add_weighted({weights.at(row, range.begin), piece.rows + range.begin, piece.offset,
-                      columns / kGroupElements, range.count(), &sum_at(rows, row, column), width_,
-                      add ? rescale + row : nullptr},
-                     piece.dtype, count, prefetcher);
+    const ReadableRows::View view = values_.view(values, head, whole > 0, zeroed);
+    const auto add_groups = [&](int64_t column, int64_t groups, int64_t place) SOFTLANE_LAMBDA {
+      for_each_tile(count, [&](int first, int tile_rows) SOFTLANE_LAMBDA {
+        const int row = head * count + first;
+        add_weighted(
+            {weights.at(row, range.begin), view.rows + range.begin, view.offset_of(column), groups,
+             range.count(), sums_ + row * width_ + place, width_, add ? rescale + row : nullptr},
+            view.dtype, tile_rows, prefetcher);
       });
-      column += columns;
+    };
+    // A part of a wide head stays in L1 for all the tiles.
+    for (int64_t column = 0; column < whole; column += kPartElements) {
+      add_groups(column, std::min<int64_t>(whole - column, kPartElements) / kGroupElements, column);
     }
+    if (whole < columns_) add_groups(last_group(), 1, whole);
   }
 }
 
@@ -158,7 +177,9 @@ bool FewRows::ByValues::export_rows(const Rows& rows, const float* factors, floa
   if (!summed_) std::fill_n(sums_, rows.count() * width_, 0.0F);
   Outputs outputs;
   for (int row = 0; row < rows.count(); ++row) {
-    const float* sums = &sum_at(rows, row, 0);
+    float* sums = sums_ + row * width_;
+    if (overlap() > 0)
+      std::copy(sums + last_group() + overlap(), sums + width_, sums + last_group());
     float* to = starts[row];
     const Vec factor = splat(factors[row]);
     for (int64_t next = 0; next < width; next += kLanes) {

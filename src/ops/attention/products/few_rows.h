@@ -1,34 +1,37 @@
 // The f32 product for decode: a head's elements across the lanes. It reads each format in place and
 // converts in registers. A task is one panel, which may hold several KV heads' rows.
 //
-//   packed queries   [part][row][kPartElements]    tile: up to 4 rows by some keys by 8 chains
+//   packed queries   [part][row][a part]           tile: up to 4 rows by some keys by 8 chains
 //   sums             [row][value_dim]              tile: up to 4 rows by some vectors of columns
 //
-// A head that is one chain has no use for lanes along it: its block of K is transposed instead.
+// A narrow head is one chain, and has no use for lanes along it: its block of K is transposed.
 #pragma once
 
 #include "ops/attention/products/product.h"
 
 SOFTLANE_BEGIN_ISA
 
-// A block's rows as whole groups: those that can be read in place, and a copy of the rest.
-class GroupedRows {
+// One head of a block, in place or else as an f32 copy that is padded to whole groups.
+class ReadableRows {
  public:
-  // Each key's groups begin at rows[key] + offset.
-  struct Piece {
+  // Each key's row begins at rows[key] + offset.
+  struct View {
     const std::byte* const* rows;
     int64_t offset;
     DType dtype;
-    int64_t end;  // the column where they end
+
+    [[nodiscard]] int64_t offset_of(int64_t column) const {
+      return offset + row_bytes(dtype, column);
+    }
   };
 
-  GroupedRows(int64_t width, Arena& arena) : copy(width, arena) {}
+  ReadableRows(int64_t width, Arena& arena) : copy_(width, arena) {}
 
-  Piece from(int64_t column, const KeyBlock& block, int head, KeyBits zeroed);
-
-  FloatCopy copy;
+  // `suits` says whether the reader could take the block's type and width.
+  View view(const KeyBlock& block, int head, bool suits, KeyBits zeroed);
 
  private:
+  FloatCopy copy_;
   bool has_copied_rows_ = false;
   const std::byte* copied_rows_[kReadableKeys];
 };
@@ -43,8 +46,9 @@ struct FewRows {
   class ByKeys {
    public:
     ByKeys(const Tensor& k, int task_rows, Arena& arena)
-        : packed_(arena.take<float>(task_rows * round_up(k.shape[3], kPartElements))),
-          work_(arena.take<float>(kLeastChainedDim * kBlockKeys)),
+        : part_(part_elements(k)),
+          packed_(arena.take<float>(task_rows * round_up(k.shape[3], kPartElements))),
+          work_(arena.take<float>(kNarrowPartElements * kBlockKeys)),
           keys_(k.shape[3], arena) {}
 
     void pack(const Rows& rows, const Tensor& q, float scale);
@@ -52,20 +56,33 @@ struct FewRows {
                   Prefetcher& prefetcher);
 
    private:
-    void multiply_in_chains(int first_row, int task_rows, const KeyBlock& keys, int head,
-                            KeyRange range, Scores scores, Prefetcher& prefetcher);
-    void multiply_transposed(int first_row, const KeyBlock& keys, int head, KeyRange range,
-                             Scores scores, Prefetcher& prefetcher);
+    // For one head, whose rows begin at `queries` in each part of `task_rows` rows.
+    struct Head {
+      const float* queries;
+      int task_rows;
+      int64_t dim;
+      ReadableRows::View keys;
+    };
+    void multiply_in_chains(const Head& head, KeyRange range, Scores scores,
+                            Prefetcher& prefetcher);
+    static void multiply_fused(const Head& head, int64_t key_stride, KeyRange range, Scores scores,
+                               Prefetcher& prefetcher);
+    void multiply_transposed(const Head& head, KeyRange range, Scores scores,
+                             Prefetcher& prefetcher);
 
+    int part_;
     float* packed_;
     float* work_;  // the chains of a few rows, or K transposed
-    GroupedRows keys_;
+    ReadableRows keys_;
+    DType columns_dtype_ = SOFTLANE_NONE;
+    const std::byte* columns_[kNarrowPartElements];  // of K transposed
   };
 
   class ByValues {
    public:
     ByValues(const Tensor& v, int task_rows, Arena& arena)
-        : width_(round_up(v.shape[3], kGroupElements)),
+        : columns_(v.shape[3]),
+          width_(round_up(v.shape[3], kGroupElements)),
           sums_(arena.take<float>(task_rows * width_)),
           values_(v.shape[3], arena) {}
 
@@ -73,15 +90,23 @@ struct FewRows {
     void accumulate(const Rows& rows, Scores weights, const float* rescale, const KeyBlock& values,
                     KeyRange range, KeyBits zeroed, Prefetcher& prefetcher);
     [[nodiscard]] float& sum_at(const Rows& /*rows*/, int row, int64_t column) const {
-      return sums_[row * width_ + column];
+      return sums_[row * width_ + column + (column >= last_group() ? overlap() : 0)];
     }
     bool export_rows(const Rows& rows, const float* factors, float** starts, int64_t width) const;
 
    private:
+    // The last group ends at the last column, and so may overlap the one before. Its sums have a
+    // place of their own until they are exported.
+    [[nodiscard]] int64_t last_group() const {
+      return std::max<int64_t>(columns_ - kGroupElements, 0);
+    }
+    [[nodiscard]] int64_t overlap() const { return width_ - kGroupElements - last_group(); }
+
+    int64_t columns_;
     int64_t width_;
     float* sums_;
     bool summed_ = false;  // before the first block, the sums hold garbage
-    GroupedRows values_;
+    ReadableRows values_;
   };
 };
 

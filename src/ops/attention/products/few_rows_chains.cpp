@@ -49,10 +49,6 @@ void add_chains_of(const ChainJob& given, Prefetcher& prefetcher) {
     };
     Tile<rows, vectors_for(rows)> tile;
     tile.clear();
-    if (HWY_UNLIKELY(job.resume)) {
-      tile.for_each([&](Vec& sum, int row, int vector)
-                        SOFTLANE_LAMBDA { sum = load(at(row, vector)); });
-    }
     const std::byte* starts[kKeys];
     std::copy_n(job.keys + key, kKeys, starts);
     prefetcher.step(rows * kKeys * kGroupElements * job.groups);

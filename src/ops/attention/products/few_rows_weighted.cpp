@@ -14,37 +14,43 @@ constexpr int vectors_for(DType dtype, int rows) {
   return vectors;
 }
 
+// A group of keys in one column of a transposed block.
+template <DType dtype>
+class Column {
+ public:
+  static constexpr int64_t kVectorBytes = row_bytes(dtype, kColumnGroupSize);
+
+  HWY_INLINE explicit Column(const std::byte* group) : group_(group) {}
+  HWY_INLINE Vec operator[](int v) const { return Format<dtype>(group_ + v * kVectorBytes)[0]; }
+
+ private:
+  const std::byte* group_;
+};
+
 // For the vectors of one group from `first` on.
-template <DType dtype, int rows, int first>
+template <class Group, DType dtype, int rows, int first>
 HWY_INLINE void add_tiles(const WeighJob& job, int64_t offset, float* sums,
                           Prefetcher& prefetcher) {
   constexpr int kVectors = vectors_for(dtype, rows);
-  constexpr int kKeysPerStep = 128 / (kVectors * kLanes);
+  constexpr int kKeysPerStep = kForwardTuning.elements_per_prefetch / (kVectors * kLanes);
   Tile<rows, kVectors> tile;
   tile.clear();
-  const auto add_key = [&](int64_t key) SOFTLANE_LAMBDA {
-    const Format<dtype> group(job.values[key] + offset);
-    SOFTLANE_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      const Vec elements = in_register(group[first + v]);
+  for (int64_t key = 0; key < job.keys;) {
+    const int64_t end = std::min(key + kKeysPerStep, job.keys);
+    prefetcher.step(rows * kKeysPerStep * kVectors * kLanes);
+    do {
+      const Group group(job.values[key] + offset);
       SOFTLANE_UNROLLED
-      for (int row = 0; row < rows; ++row) {
-        tile.sums[row][v] =
-            mul_add(elements, job.weights[row * kBlockKeys + key], tile.sums[row][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec elements = in_register(group[first + v]);
+        SOFTLANE_UNROLLED
+        for (int row = 0; row < rows; ++row) {
+          tile.sums[row][v] =
+              mul_add(elements, job.weights[row * kBlockKeys + key], tile.sums[row][v]);
+        }
       }
-    }
-  };
-  int64_t key = 0;
-  while (key + 2 * kKeysPerStep <= job.keys) {
-    prefetcher.step(rows * 2 * kKeysPerStep * kVectors * kLanes);
-#pragma GCC unroll 1
-    for (const int64_t end = key + 2 * kKeysPerStep; key < end; key += 2) {
-      add_key(key);
-      add_key(key + 1);
-    }
+    } while (++key < end);
   }
-#pragma GCC unroll 1
-  for (; key < job.keys; ++key) add_key(key);
 
   const auto at = [&](int row, int vector) {
     return sums + row * job.sums_stride + (first + vector) * kLanes;
@@ -56,24 +62,33 @@ HWY_INLINE void add_tiles(const WeighJob& job, int64_t offset, float* sums,
   }
   tile.for_each([&](Vec sum, int row, int vector) SOFTLANE_LAMBDA { store(sum, at(row, vector)); });
   if constexpr (first + kVectors < kGroupVectors)
-    add_tiles<dtype, rows, first + kVectors>(job, offset, sums, prefetcher);
+    add_tiles<Group, dtype, rows, first + kVectors>(job, offset, sums, prefetcher);
 }
 
-template <DType dtype, int rows>
-void add_weighted_of(const WeighJob& given, Prefetcher& prefetcher) {
+template <class Group, int64_t group_bytes, DType dtype, int rows>
+void add_groups(const WeighJob& given, Prefetcher& prefetcher) {
   const WeighJob job = given;  // a copy that no store can alias
   for (int64_t group = 0; group < job.groups; ++group) {
-    add_tiles<dtype, rows, 0>(job, job.offset + group * row_bytes(dtype, kGroupElements),
-                              job.sums + group * kGroupElements, prefetcher);
+    add_tiles<Group, dtype, rows, 0>(job, job.offset + group * group_bytes,
+                                     job.sums + group * kGroupElements, prefetcher);
   }
 }
 
 using ByRows = std::array<void (*)(const WeighJob&, Prefetcher&), kMostTileRows>;
 
+template <class Group, int64_t bytes, DType dtype>
+constexpr ByRows kByRows{add_groups<Group, bytes, dtype, 1>, add_groups<Group, bytes, dtype, 2>,
+                         add_groups<Group, bytes, dtype, 3>, add_groups<Group, bytes, dtype, 4>};
+
 constexpr auto kKernels = table_of_formats([]<DType dtype>() -> ByRows {
-  if constexpr (is_read_in_place(dtype)) {
-    return {add_weighted_of<dtype, 1>, add_weighted_of<dtype, 2>, add_weighted_of<dtype, 3>,
-            add_weighted_of<dtype, 4>};
+  if constexpr (is_read_in_place(dtype))
+    return kByRows<Format<dtype>, row_bytes(dtype, kGroupElements), dtype>;
+  return {};
+});
+
+constexpr auto kColumnKernels = table_of_formats([]<DType dtype>() -> ByRows {
+  if constexpr (is_read_in_place(dtype) && element_size(dtype) > 1) {
+    return kByRows<Column<dtype>, kGroupVectors * Column<dtype>::kVectorBytes, dtype>;
   }
   return {};
 });
@@ -83,6 +98,11 @@ constexpr auto kKernels = table_of_formats([]<DType dtype>() -> ByRows {
 void add_weighted(const WeighJob& job, DType dtype, int rows, Prefetcher& prefetcher) {
   assert(has_format(dtype) && is_read_in_place(dtype) && rows >= 1 && rows <= kMostTileRows);
   kKernels[dtype][rows - 1](job, prefetcher);
+}
+
+void add_weighted_columns(const WeighJob& job, DType dtype, int rows, Prefetcher& prefetcher) {
+  assert(element_size(dtype) > 1 && is_read_in_place(dtype) && rows >= 1 && rows <= kMostTileRows);
+  kColumnKernels[dtype][rows - 1](job, prefetcher);
 }
 
 SOFTLANE_END_ISA

@@ -32,6 +32,7 @@ struct PanelProduct {
   const float* b;
   float* c;
   bool add;  // to what c holds
+  const float* rescale;
 };
 
 // Calls tiles<height>(first, count) to cover `rows` with as few tiles as can be.
@@ -46,11 +47,11 @@ HWY_INLINE void cover_with_tiles(int64_t rows, const Tiles& tiles) {
 
 constexpr int64_t place(int row, int vector) { return row * kPanelRows + vector * kLanes; }
 
-// One part of K Q^T. The chains take turns in the tile, in the order of kernels.h's sum, and each
-// waits in memory until its partner is done.
+// One part of K Q^T for a wide head. The chains take turns in the tile, in the order of kernels.h's
+// sum, and each waits in memory until its partner is done.
 template <int keys, int vectors>
-HWY_INLINE void score_tiles(const PanelProduct& product, int chains, int64_t first, int64_t tiles,
-                            Prefetcher& prefetcher) {
+HWY_INLINE void chained_tiles(const PanelProduct& product, int64_t first, int64_t tiles,
+                              Prefetcher& prefetcher) {
   constexpr int kTileFloats = keys * kPanelRows;
   HWY_ALIGN float waiting[3 * kTileFloats];
   const int64_t stride = product.a.stride;
@@ -68,17 +69,17 @@ HWY_INLINE void score_tiles(const PanelProduct& product, int chains, int64_t fir
     const float* const row = product.a.data + key * stride;
     float* top = waiting;
 #pragma GCC unroll 1
-    for (int turn = 0; turn < chains; ++turn) {
+    for (int turn = 0; turn < kChains; ++turn) {
       int64_t i = turn / 2 + turn % 2 * 4;
       if (kRestartSteps == 0 || HWY_UNLIKELY(i >= product.depth)) {
         tile.for_each(retire);
         tile.clear();
       } else {
         tile.restart(row + i, stride, product.b + i * kPanelRows, retire);
-        i += chains;
+        i += kChains;
       }
 #pragma GCC unroll 1
-      for (; i < product.depth; i += chains)
+      for (; i < product.depth; i += kChains)
         tile.add_outer_product(row + i, stride, product.b + i * kPanelRows);
 #pragma GCC unroll 1
       for (int pairs = turn; pairs % 2 == 1; pairs /= 2) add(top -= kTileFloats);
@@ -90,50 +91,58 @@ HWY_INLINE void score_tiles(const PanelProduct& product, int chains, int64_t fir
   tile.for_each(retire);
 }
 
-template <int vectors>
-HWY_NOINLINE void score_part(const PanelProduct& given, int chains, Prefetcher& prefetcher) {
-  const PanelProduct product = given;  // a copy that no store can alias
-  cover_with_tiles<tile_rows(vectors, false)>(
-      product.rows, [&]<int keys>(int64_t first, int64_t tiles) SOFTLANE_LAMBDA {
-        score_tiles<keys, vectors>(product, chains, first, tiles, prefetcher);
-      });
-}
-
-// V^T P^T. With `add`, c is first multiplied by `rescale`.
-template <int columns, int vectors>
-HWY_INLINE void value_tiles(const PanelProduct& product, const float* rescale, int64_t first,
-                            int64_t tiles, Prefetcher& prefetcher) {
-  const int64_t stride = product.a.stride;
-  const float* a = product.a.data + first;
+// One chain for each element of c. For the `values`, a is V transposed, and c is first multiplied
+// by `rescale`; otherwise a is K.
+template <bool values, int height, int vectors>
+HWY_INLINE void plain_tiles(const PanelProduct& product, int64_t first, int64_t tiles,
+                            Prefetcher& prefetcher) {
+  const int64_t a_row = values ? 1 : product.a.stride;
+  const int64_t a_step = values ? product.a.stride : 1;
+  const float* a = product.a.data + first * a_row;
   float* c = product.c + first * kPanelRows;
   const auto retire = [&](Vec sum, int row, int vector)
                           SOFTLANE_LAMBDA { store(sum, c + place(row, vector)); };
-  Tile<columns, vectors> tile;
+  Tile<height, vectors> tile;
   tile.clear();
-  tile.restart(a, 1, product.b, [](Vec, int, int) SOFTLANE_LAMBDA {});
-  for (;; c += columns * kPanelRows) {
-    if (columns >= 4) prefetcher.step(columns * vectors * kLanes * product.depth);
-    tile.add_product(a + kRestartSteps * stride, 1, stride, product.b + kRestartSteps * kPanelRows,
-                     kPanelRows, product.depth - kRestartSteps);
+  tile.restart(a, a_row, product.b, [](Vec, int, int) SOFTLANE_LAMBDA {});
+  for (;; c += height * kPanelRows) {
+    if (height >= 4) prefetcher.step(height * vectors * kLanes * product.depth);
+    tile.add_product(a + kRestartSteps * a_step, a_row, a_step,
+                     product.b + kRestartSteps * kPanelRows, kPanelRows,
+                     product.depth - kRestartSteps);
     if (product.add) {
       tile.for_each([&](Vec& sum, int row, int vector) SOFTLANE_LAMBDA {
-        sum = hn::MulAdd(load(c + place(row, vector)), load(rescale + vector * kLanes), sum);
+        const Vec old = load(c + place(row, vector));
+        sum = values ? hn::MulAdd(old, load(product.rescale + vector * kLanes), sum)
+                     : hn::Add(old, sum);
       });
     }
     if (--tiles == 0) return tile.for_each(retire);
-    a += columns;
-    tile.restart(a, 1, product.b, retire);
+    a += height * a_row;
+    tile.restart(a, a_row, product.b, retire);
   }
 }
 
-template <int vectors>
-HWY_NOINLINE void add_values(const PanelProduct& given, const float* rescale,
-                             Prefetcher& prefetcher) {
+enum class Kind { kNarrowScores, kWideScores, kValues };
+
+template <Kind kind, int vectors>
+HWY_NOINLINE void multiply_vectors(const PanelProduct& given, Prefetcher& prefetcher) {
   const PanelProduct product = given;  // a copy that no store can alias
-  cover_with_tiles<tile_rows(vectors, false)>(
-      product.rows, [&]<int columns>(int64_t first, int64_t tiles) SOFTLANE_LAMBDA {
-        value_tiles<columns, vectors>(product, rescale, first, tiles, prefetcher);
+  assert(product.depth > 0);
+  cover_with_tiles<tile_rows(vectors, kind == Kind::kNarrowScores)>(
+      product.rows, [&]<int height>(int64_t first, int64_t tiles) SOFTLANE_LAMBDA {
+        if constexpr (kind == Kind::kWideScores) {
+          chained_tiles<height, vectors>(product, first, tiles, prefetcher);
+        } else {
+          plain_tiles<kind == Kind::kValues, height, vectors>(product, first, tiles, prefetcher);
+        }
       });
+}
+
+template <Kind kind>
+void multiply_panel(const PanelProduct& product, RowsInLanes panel, Prefetcher& prefetcher) {
+  panel.with_vectors([&]<int vectors>()
+                         SOFTLANE_LAMBDA { multiply_vectors<kind, vectors>(product, prefetcher); });
 }
 
 }  // namespace
@@ -168,16 +177,20 @@ void ManyRows::ByKeys::multiply(const Rows& rows, const KeyBlock& keys, KeyRange
   // A tile reads along its keys, so four of them fit in the cache however far apart they are.
   const Matrix k =
       as_matrix(keys, range.begin, 0, tile_rows(kPanelVectors, false) > 4 ? panels_ : 1, copy_);
-  const int chains = keys.width() >= kLeastChainedDim ? kChains : 1;
-  for (int64_t first = 0; first == 0 || first < keys.width(); first += kPartElements) {
+  const int64_t dim = keys.width();
+  if (dim == 0) std::fill(scores.at(0, range.begin), scores.at(0, range.end), 0.0F);
+  for (int64_t first = 0; first < dim; first += part_elements(keys.store)) {
     const PanelProduct part{{k.data + first, k.stride},
                             range.count(),
-                            std::min<int64_t>(kPartElements, keys.width() - first),
+                            std::min<int64_t>(part_elements(keys.store), dim - first),
                             packed(rows) + first * kPanelRows,
                             scores.at(0, range.begin),
                             first > 0};
-    scores.with_vectors([&]<int vectors>()
-                            SOFTLANE_LAMBDA { score_part<vectors>(part, chains, prefetcher); });
+    if (is_narrow(keys.store)) {
+      multiply_panel<Kind::kNarrowScores>(part, scores, prefetcher);
+    } else {
+      multiply_panel<Kind::kWideScores>(part, scores, prefetcher);
+    }
   }
 }
 
@@ -190,9 +203,9 @@ void ManyRows::ByValues::accumulate(const Rows& rows, Scores weights, const floa
                              range.count(),
                              weights.at(0, range.begin),
                              &sum_at(rows, 0, 0),
-                             start_adding(rows, values.width())};
-  weights.with_vectors([&]<int vectors>()
-                           SOFTLANE_LAMBDA { add_values<vectors>(product, rescale, prefetcher); });
+                             start_adding(rows, values.width()),
+                             rescale};
+  multiply_panel<Kind::kValues>(product, weights, prefetcher);
 }
 
 bool PanelSums::export_rows(const Rows& rows, const float* factors, float** starts,
