@@ -3,6 +3,7 @@
 #include "dispatch/cpu.h"
 
 #include <array>
+#include <atomic>
 #include <fstream>
 #include <string>
 
@@ -25,35 +26,33 @@ Leaf cpuid(unsigned number) {
   return leaf;
 }
 
-bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
-
 // The register files that the operating system saves on a context switch.
 unsigned saved_registers() {
-  if (!has_all(cpuid(1).ecx, bit_OSXSAVE)) return 0;
+  if (!includes(cpuid(1).ecx, bit_OSXSAVE)) return 0;
   unsigned low = 0;
   unsigned high = 0;
   asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
 }
 
-// Each level asks for all that Highway's target attribute lets the compiler use.
-bool runs_native(softlane_isa isa) {
+// Each feature stands for all that Highway's target attribute lets the compiler use.
+Features read_features() {
   constexpr unsigned kYmmState = 0x06;
   constexpr unsigned kZmmState = 0xE0;
-  switch (isa) {
-    case SOFTLANE_ISA_SSE4:
-      return has_all(cpuid(1).ecx, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT);
-    case SOFTLANE_ISA_AVX2:
-      return runs_native(SOFTLANE_ISA_SSE4) && has_all(saved_registers(), kYmmState) &&
-             has_all(cpuid(1).ecx, bit_AVX | bit_FMA | bit_F16C) &&
-             has_all(cpuid(7).ebx, bit_AVX2 | bit_BMI | bit_BMI2);
-    case SOFTLANE_ISA_AVX512:
-      return runs_native(SOFTLANE_ISA_AVX2) && has_all(saved_registers(), kZmmState) &&
-             has_all(cpuid(7).ebx,
-                     bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW | bit_AVX512CD);
-    default:
-      return false;
+  const unsigned basic = cpuid(1).ecx;
+  const unsigned extended = cpuid(7).ebx;
+  const unsigned saved = saved_registers();
+  Features found = 0;
+  if (includes(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) found |= kSse4;
+  if (includes(saved, kYmmState) && includes(basic, bit_AVX | bit_FMA | bit_F16C) &&
+      includes(extended, bit_AVX2 | bit_BMI | bit_BMI2)) {
+    found |= kAvx2;
   }
+  if (includes(saved, kZmmState) &&
+      includes(extended, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW | bit_AVX512CD)) {
+    found |= kAvx512;
+  }
+  return found;
 }
 
 std::string read_name() {
@@ -64,7 +63,7 @@ std::string read_name() {
 #else
 
 // NEON is part of every AArch64 CPU, and is compiled for no other.
-bool runs_native(softlane_isa isa) { return isa == SOFTLANE_ISA_NEON; }
+Features read_features() { return kNeon; }
 
 // Linux gives Arm cores numbers rather than a name.
 std::string read_name() {
@@ -82,7 +81,13 @@ std::string read_name() {
 
 }  // namespace
 
-bool cpu_runs(softlane_isa isa) { return isa == SOFTLANE_ISA_PORTABLE || runs_native(isa); }
+Features cpu_features() {
+  // Not a local static that is initialised under a lock, which a forked child might never get.
+  constexpr Features kUnknown = ~Features{0};
+  static constinit std::atomic<Features> known{kUnknown};
+  if (known.load(std::memory_order_relaxed) == kUnknown) known = read_features();
+  return known.load(std::memory_order_relaxed);
+}
 
 const char* cpu_name() {
   static const std::string name = [] {

@@ -1,37 +1,37 @@
 #pragma once
 
-#include "core/error.h"
+#include <cstdlib>
+#include <iterator>
+
 #include "dispatch/isa.h"
 
 namespace softlane::detail {
 
-// An operation's kernels for a resolved SIMD ISA.
+template <class Table, Isa isa, size_t index = 0>
+const Table& best_kernels(Features features) {
+  if constexpr (requires { requires index < std::size(Table::kExtensions); }) {
+    constexpr Extension kExtension = Table::kExtensions[index];
+    if constexpr (kExtension.isa == isa) {
+      if (includes(features, kExtension.extra))
+        return compiled_kernels<Table, isa, kExtension.extra>();
+    }
+    return best_kernels<Table, isa, index + 1>(features);
+  } else {
+    return compiled_kernels<Table, isa>();
+  }
+}
+
+template <class Table, Isa first, Isa... others>
+const Table& kernels_among(Isa isa, Features features) {
+  if (isa == first) return best_kernels<Table, first>(features);
+  if constexpr (sizeof...(others) > 0) return kernels_among<Table, others...>(isa, features);
+  std::abort();  // resolve_isa lets no other through
+}
+
+// An operation's kernels for a SIMD ISA that is available. The build lists the ISAs, best first.
 template <class Table>
 const Table& kernels_for(Isa isa) {
-  switch (isa) {
-#ifdef SOFTLANE_HAS_AVX512
-    case SOFTLANE_ISA_AVX512:
-      return compiled_kernels<Table, SOFTLANE_ISA_AVX512>();
-#endif
-#ifdef SOFTLANE_HAS_AVX2
-    case SOFTLANE_ISA_AVX2:
-      return compiled_kernels<Table, SOFTLANE_ISA_AVX2>();
-#endif
-#ifdef SOFTLANE_HAS_SSE4
-    case SOFTLANE_ISA_SSE4:
-      return compiled_kernels<Table, SOFTLANE_ISA_SSE4>();
-#endif
-#ifdef SOFTLANE_HAS_NEON
-    case SOFTLANE_ISA_NEON:
-      return compiled_kernels<Table, SOFTLANE_ISA_NEON>();
-#endif
-#ifdef SOFTLANE_HAS_PORTABLE
-    case SOFTLANE_ISA_PORTABLE:
-      return compiled_kernels<Table, SOFTLANE_ISA_PORTABLE>();
-#endif
-    default:
-      fail_with(SOFTLANE_INTERNAL_ERROR, "isa", "no kernels for ", softlane_isa_name(isa));
-  }
+  return kernels_among<Table, SOFTLANE_COMPILED_ISAS>(isa, cpu_features());
 }
 
 }  // namespace softlane::detail

@@ -32,6 +32,7 @@ target_compile_options(thread_pool_test PRIVATE ${sanitizer_options})
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(thread_pool_test PRIVATE SOFTLANE_EMULATED)
 endif()
+target_compile_definitions(dispatch_test PRIVATE ${compiled_isas})
 target_compile_definitions(base_test PRIVATE SOFTLANE_PROJECT_VERSION="${PROJECT_VERSION}")
 
 target_link_libraries(harness_test PRIVATE softlane_harness)

@@ -43,6 +43,7 @@ set_source_files_properties(scalar.cpp PROPERTIES
 
 # Compiles `source` into `target` once per ISA, as a kernel is, for kernels_for to choose from.
 function(softlane_add_per_isa target source)
+  target_compile_definitions(${target} PRIVATE ${compiled_isas})
   foreach(isa IN LISTS SOFTLANE_ISAS)
     string(TOUPPER ${isa} ISA)
     set(part ${target}_${isa})
@@ -53,7 +54,6 @@ function(softlane_add_per_isa target source)
     target_compile_definitions(${part} PRIVATE SOFTLANE_TARGET_${ISA})
     target_compile_options(${part} PRIVATE
       -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns -Wno-psabi>)
-    target_compile_definitions(${target} PRIVATE SOFTLANE_HAS_${ISA})
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${part}>)
   endforeach()
 endfunction()

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <thread>
 
+#include "core/isa.h"
 #include "dispatch/kernels.h"
 #include "measure/buffer.h"
 #include "measure/limit_loops.h"

@@ -1,6 +1,7 @@
 // Each SIMD primitive alone, with the bounds that src/simd states. libm is the reference.
 #include <cmath>
 
+#include "core/isa.h"
 #include "dispatch/kernels.h"
 #include "harness/corpus.h"
 #include "harness/primitives.h"

@@ -2,13 +2,12 @@
 #include "softlane/base.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/check_tensor.h"
 #include "core/entry.h"
+#include "core/isa.h"
 #include "core/tensor.h"
 #include "dispatch/cpu.h"
-#include "dispatch/isa.h"
 #include "platform/topology.h"
 
 using namespace softlane::detail;
@@ -56,11 +55,7 @@ int32_t softlane_available_isas(softlane_isa* isas, int32_t capacity) {
   return count;
 }
 
-const char* softlane_isa_name(softlane_isa isa) {
-  static constexpr std::array kNames{"default", "reference", "portable", "sse4",
-                                     "avx2",    "avx512",    "neon"};
-  return static_cast<size_t>(isa) < kNames.size() ? kNames[isa] : "unknown";
-}
+const char* softlane_isa_name(softlane_isa isa) { return isa_name(isa); }
 
 softlane_status softlane_isa_from_name(const char* name, softlane_isa* isa) {
   return guarded(

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <new>
 
-#include "dispatch/isa.h"
+#include "core/isa.h"
 
 namespace softlane::detail {
 namespace {

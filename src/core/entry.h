@@ -1,4 +1,4 @@
-// The frame of every C entry point. A call flows from here to schedule/, which takes the kernels
+// The frame of every C entry point. A call flows from here to its schedule, which takes the kernels
 // for its ISA from dispatch/ and runs them.
 #pragma once
 

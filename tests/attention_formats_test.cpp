@@ -1,0 +1,103 @@
+// Attention over each stored type, read in place.
+#include <cmath>
+
+#include "support/attention_model.h"
+#include "support/isa_test.h"
+
+namespace softlane::test {
+namespace {
+
+SOFTLANE_ISA_SUITE(AttentionFormats);
+
+constexpr softlane_dtype kTypes[] = {SOFTLANE_Q8_0,    SOFTLANE_Q4_0,   SOFTLANE_Q4_1,
+                                     SOFTLANE_Q5_0,    SOFTLANE_Q5_1,   SOFTLANE_IQ4_NL,
+                                     SOFTLANE_F8_E4M3, SOFTLANE_F8_E5M2};
+
+// `floats` in another type, against a guard page. `floats` becomes what that holds.
+struct Stored {
+  Array bytes;
+  Tensor tensor;
+
+  Stored(const Array& floats, softlane_dtype dtype, bool token_major) {
+    const auto row = static_cast<int64_t>(softlane_row_size(dtype, floats.size(3)));
+    bytes = token_major
+                ? Array({1, floats.size(2), floats.size(1), row}, SOFTLANE_I8).transposed(1, 2)
+                : Array({1, floats.size(1), floats.size(2), row}, SOFTLANE_I8);
+    tensor = bytes;
+    tensor.dtype = dtype;
+    tensor.shape[3] = floats.size(3);
+    quantize({.x = floats, .out = tensor}, kReference);
+    dequantize({.x = tensor, .out = floats}, kReference);
+  }
+};
+
+AttentionResult attend_to(const AttentionCase& c, const Stored& k, const Stored& v,
+                          Context context) {
+  AttentionResult result = c.blank_result();
+  softlane_attention_args args = c.args(result);
+  args.k = k.tensor;
+  args.v = v.tensor;
+  attention(args, TightContext(context, attention_workspace_size(args, context)).context);
+  return result;
+}
+
+TEST_P(AttentionFormats, MeetTheContractWithOneAnswerInPrefillAndDecode) {
+  Random random(1);
+  for (const softlane_dtype key_type : kTypes) {
+    for (int64_t group = 1; group <= 5; ++group) {
+      const softlane_dtype value_type = group == 5 ? kTypes[random.between(0, 7)] : key_type;
+      const auto size_for = [&](softlane_dtype dtype) {
+        return dtype >= SOFTLANE_F8_E4M3 && random.one_in(2) ? random.between(1, 140)
+                                                             : 32 * random.between(1, 5);
+      };
+      AttentionCase c = AttentionCase::normal({1, 2 * group, 2, 50 / group, random.between(50, 140),
+                                               size_for(key_type), size_for(value_type)},
+                                              random.bits());
+      c.options.causal = SOFTLANE_CAUSAL;
+      const bool token_major = random.one_in(2);
+      const Stored k(c.k, key_type, token_major);
+      const Stored v(c.v, value_type, token_major);
+      SCOPED_TRACE(std::string(softlane_dtype_name(key_type)) + " " + describe(c));
+
+      const AttentionResult prefill = attend_to(c, k, v, context());
+      EXPECT_TRUE(AttentionModel(c).accepts(prefill));
+      for (const int64_t query : {int64_t{0}, c.q.size(2) - 1}) {
+        EXPECT_TRUE(same_bits(attend_to(c.queries(query, query + 1), k, v, context()),
+                              slice(prefill, 2, query, query + 1)));
+      }
+    }
+  }
+}
+
+// Bytes of 0xFF are NaN in every one of these types.
+TEST_P(AttentionFormats, ANaNShowsOnlyWhereItIsVisible) {
+  for (const softlane_dtype dtype : kTypes) {
+    for (const int64_t queries : {2, 30}) {
+      AttentionCase c = AttentionCase::normal({1, 4, 2, queries, 70, 64});
+      c.mask = Array::generate(
+          {queries, 70}, [](int64_t i) { return i % 70 != 9 || i < 70; }, SOFTLANE_BOOL);
+      const Stored k(c.k, dtype, true);
+      const Stored v(c.v, dtype, true);
+      const AttentionResult clean = attend_to(c, k, v, context());
+      for (const Stored* spoiled : {&v, &k}) {
+        spoiled->bytes.slice(2, 9, 10).fill(-1);
+        const AttentionResult result = attend_to(c, k, v, context());
+        EXPECT_TRUE(same_bits(slice(result, 2, 1, queries), slice(clean, 2, 1, queries))) << dtype;
+        for (const double x : result.out.slice(2, 0, 1).values())
+          ASSERT_TRUE(std::isnan(x)) << dtype;
+      }
+    }
+  }
+}
+
+TEST_P(AttentionFormats, ValuesMayBeTheStartOfTheKeys) {
+  AttentionCase c = AttentionCase::normal({1, 20, 1, 1, 130, 576});
+  const Stored k(c.k, SOFTLANE_Q8_0, false);
+  Stored v = k;
+  v.tensor.shape[3] = 512;
+  c.v = c.k.slice(3, 0, 512);
+  EXPECT_TRUE(AttentionModel(c).accepts(attend_to(c, k, v, context())));
+}
+
+}  // namespace
+}  // namespace softlane::test
