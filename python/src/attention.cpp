@@ -18,32 +18,35 @@ Tensor read_for_gradients(Call& call, const char* name, nb::handle value) {
   return is_fp8(tensor) ? call.input(name, value, 2) : tensor;
 }
 
-// Bad starts give some width that fits; the library then says what is wrong with them.
-int64_t longest_sequence(const Tensor& starts, int64_t all_tokens) {
-  const auto start = [&](int64_t index) {
-    const int64_t offset = index * starts.strides[0];
-    const int64_t value = starts.dtype == SOFTLANE_I32 ? static_cast<int32_t*>(starts.data)[offset]
-                                                       : static_cast<int64_t*>(starts.data)[offset];
-    return std::clamp<int64_t>(value, 0, all_tokens);
+// Bad starts or lengths give some width that fits; the library then says what is wrong with them.
+int64_t longest_sequence(const softlane_attention_args& args, int64_t capacity) {
+  const bool packed = args.key_starts.dtype != SOFTLANE_NONE;
+  const Tensor& list = packed ? args.key_starts : args.key_lengths;
+  if (list.rank > 1 || (list.dtype != SOFTLANE_I32 && list.dtype != SOFTLANE_I64)) return capacity;
+  const auto entry = [&](int64_t index) {
+    const int64_t offset = index * list.strides[0];
+    const int64_t value = list.dtype == SOFTLANE_I32 ? static_cast<int32_t*>(list.data)[offset]
+                                                     : static_cast<int64_t*>(list.data)[offset];
+    return std::clamp<int64_t>(value, 0, capacity);
   };
   int64_t longest = 0;
-  for (int64_t index = 1; starts.rank == 1 && index < starts.shape[0]; ++index) {
-    longest = std::max(longest, start(index) - start(index - 1));
+  for (int64_t index = packed ? 1 : 0; index < size_from_end(list, 1); ++index) {
+    longest = std::max(longest, entry(index) - (packed ? entry(index - 1) : 0));
   }
   return longest;
 }
 
 int64_t weights_width(const softlane_attention_args& args) {
-  const int64_t keys = size_from_end(args.k, 2);
-  if (args.key_starts.dtype != SOFTLANE_NONE) {
-    const int64_t mask_width = size_from_end(args.mask, 1);
-    return mask_width != 1 ? mask_width : longest_sequence(args.key_starts, keys);
-  }
-  int64_t paged_keys = 0;
-  if (__builtin_mul_overflow(keys, size_from_end(args.page_table, 1), &paged_keys)) {
+  const auto has = [](const Tensor& tensor) { return tensor.dtype != SOFTLANE_NONE; };
+  int64_t capacity = 0;
+  if (__builtin_mul_overflow(size_from_end(args.k, 2), size_from_end(args.page_table, 1),
+                             &capacity)) {
     fail_value("page_table", "its pages' total size overflows");
   }
-  return paged_keys;
+  const bool ragged = has(args.key_starts) || (has(args.query_starts) && has(args.key_lengths));
+  const int64_t mask_width = size_from_end(args.mask, 1);
+  if ((ragged || has(args.page_table)) && mask_width != 1) return mask_width;
+  return ragged ? longest_sequence(args, capacity) : capacity;
 }
 
 nb::object attention(nb::handle q, nb::handle k, nb::handle v, const nb::dict& options,

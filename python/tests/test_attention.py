@@ -252,3 +252,26 @@ def test_merge_errors(rng):
         softlane.merge([out, out], [lse])
     with pytest.raises(TypeError, match=r"^lses: must be a list"):
         softlane.merge([out], None)
+
+
+def test_a_ragged_batch_has_weights_as_wide_as_its_mask_or_its_longest_sequence():
+    q, pages = np.ones((1, 2, 4), np.float32), np.ones((8, 1, 16, 4), np.float32)
+    layout = {
+        "query_starts": [0, 1, 2],
+        "key_lengths": [20, 40],
+        "page_table": np.zeros((2, 512), np.int32),
+    }
+    for mask, width in ((None, 40), (np.ones(40, bool), 40), (np.ones(50, bool), 50)):
+        _, weights = softlane.attention(q, pages, pages, mask=mask, return_weights=True, **layout)
+        assert weights.shape == (1, 2, width)
+        assert np.count_nonzero(weights, axis=-1).tolist() == [[20, 40]]
+
+
+@pytest.mark.parametrize("return_weights", [False, True])
+def test_a_block_mask_over_packed_keys_covers_the_longest_sequence(return_weights):
+    q, k = np.ones((2, 1, 1, 4), np.float32), np.ones((1, 5, 4), np.float32)
+    options = {"key_starts": [0, 2, 5], "block_size": 1, "return_weights": return_weights}
+    for width in (3, 5):
+        softlane.attention(q, k, k, block_mask=np.ones(width, bool), **options)
+    with pytest.raises(ValueError, match=r"^block_mask"):
+        softlane.attention(q, k, k, block_mask=np.ones(2, bool), **options)

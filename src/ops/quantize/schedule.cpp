@@ -6,6 +6,7 @@
 
 #include "core/check_tensor.h"
 #include "core/element.h"
+#include "core/error.h"
 #include "core/row_grid.h"
 #include "dispatch/kernels.h"
 #include "ops/quantize/reference.h"
