@@ -150,6 +150,8 @@ def require_attention_interface() -> None:
         return
     kinds = {type(layer) for layer in model.modules() if not isinstance(layer, PreTrainedModel)}
     names = {name for kind in kinds for f in _methods(kind) for name in f.__code__.co_names}
+    # An encoder may keep its own code while the decoder, from the same file, calls softlane.
+    names |= {name for kind in kinds for name in dir(sys.modules.get(kind.__module__))}
     if not names & {"ALL_ATTENTION_FUNCTIONS", "get_interface"} and any(
         "Attention" in kind.__name__ for kind in kinds
     ):

@@ -27,6 +27,7 @@ import tiny_models
 TOLERANCE = 2e-4  # of a result's largest magnitude
 CPU_SECONDS, MEMORY_BYTES = 60, 12 << 30
 AGREES, AGREES_UNUSED, REFUSED = "agrees", "agrees without softlane's kernels", "refused"
+AS_SDPA = "agrees with sdpa, on a boolean mask"
 NOISE = "within eager's own rounding noise"
 NOT_APPLICABLE, DIFFERS = "does not run under eager", "differs"
 
@@ -125,6 +126,14 @@ def difference(ours, theirs):
     return None
 
 
+def with_sdpa(model):
+    model = copy.deepcopy(model)
+    for part in model.modules():
+        if getattr(part, "_supports_sdpa", False):
+            part.config._attn_implementation = "sdpa"
+    return model
+
+
 def nudged(model):
     """Return a copy whose weights are off by about one rounding."""
     model = copy.deepcopy(model)
@@ -151,6 +160,11 @@ def failure(error):
     return REFUSED if re.match(refusal, text) else DIFFERS, text
 
 
+def watching(name):
+    function = getattr(softlane.transformers, name)
+    return mock.patch.object(softlane.transformers, name, wraps=function)
+
+
 def compare(run, eager, ours, inputs):
     def results(model):
         transformers.set_seed(0)  # NumPy's too, with which speech models mask their input
@@ -165,13 +179,16 @@ def compare(run, eager, ours, inputs):
         return NOT_APPLICABLE, "no finite result"
     if isinstance(ours, Exception):
         return failure(ours)
-    attend = softlane.transformers._attend
-    with mock.patch.object(softlane.transformers, "_attend", wraps=attend) as kernels:
+    with watching("_attend") as kernels, watching("_refuse_unknown") as layers:
         try:
             got = results(ours)
         except Exception as error:
             return failure(error)
     if text := difference(got, want):
+        masks = [call.args[1] for call in layers.call_args_list]
+        if any(mask is not None and mask.dtype == torch.bool for mask in masks):
+            # `eager` adds such a mask to the scores as 0 and 1, and so hides nothing.
+            return DIFFERS if difference(got, results(with_sdpa(eager))) else AS_SDPA, text
         again = results(nudged(eager))
         noisy = len(got) == len(want) and all(map(is_noise, got, want, again))
         return NOISE if noisy else DIFFERS, text
@@ -213,10 +230,10 @@ def check_in_time(architecture):
 
 def report(records):
     """Print the counts, and return whether all is well."""
-    verdicts = AGREES, AGREES_UNUSED, NOISE, REFUSED, DIFFERS
+    verdicts = AGREES, AGREES_UNUSED, AS_SDPA, NOISE, REFUSED, DIFFERS
     built = [record for record in records if record["runs"]]
     print(f"transformers {transformers.__version__}: built {len(built)} of {len(records)}")
-    print("| run | " + " | ".join(verdicts) + " |\n" + "| --- " * 6 + "|")
+    print("| run | " + " | ".join(verdicts) + " |\n" + "| --- " * 7 + "|")
     for name in *RUNS, "all":
         counts = collections.Counter(
             verdict

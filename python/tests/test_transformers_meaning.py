@@ -55,7 +55,17 @@ def assert_agree(run, models):
 @pytest.mark.parametrize(
     "architecture",
     [
-        *("llama", "gpt2", "bert", "t5", "bart", "clip", "qwen2_vl", "gemma2", "gemma4_text"),
+        *(
+            "llama",
+            "gpt2",
+            "bert",
+            "t5",
+            "bigbird_pegasus",
+            "clip",
+            "qwen2_vl",
+            "gemma2",
+            "gemma4_text",
+        ),
         *("gpt_oss", "deepseek_v32", "doge", "falcon", "splinter", "granite_swa", "lfm2"),
     ],
 )

@@ -286,6 +286,7 @@ def _randomize(model):
             parameter.data.normal_(0, inputs**-0.5, generator=generator)
         elif parameter.abs().max() < 1e-3:
             parameter.data.normal_(0, 0.3, generator=generator)
+    model.train().eval()  # drops what a layer has cached of its old weights
 
 
 def construct(kind, config, attention):
