@@ -30,8 +30,6 @@ struct AttentionTuning {
     // K and V tend to be aligned alike. V is fetched this much further ahead, so that the two do
     // not enter a new page of memory at the same time.
     int64_t value_lead_bytes = 2176;
-    // The few-rows product lets the prefetcher step once in so many elements of V.
-    int elements_per_prefetch = 256;
     // A call finds its mask's tiles first if it has this many queries, and keeps at most so many.
     int64_t fewest_tiled_queries = 16;
     int64_t most_tiles = 32 << 10;

@@ -29,7 +29,7 @@ inline bool queue_block(const AttentionProblem& problem, const AttentionTask& ta
     }
     if (values_lie_in_keys(problem)) return prefetcher.add(stream_of(problem.k));
     Stream values = stream_of(problem.v);
-    if (values_go_on && values.rows == 1 && run.keys == kBlockKeys) {
+    if (values_go_on && values.bytes >= kForwardTuning.long_run_bytes && run.keys == kBlockKeys) {
       values.first += kForwardTuning.value_lead_bytes;
     }
     prefetcher.add(stream_of(problem.k), values);

@@ -122,12 +122,12 @@ void FewRows::ByKeys::multiply_transposed(const Head& head, KeyRange range, Scor
                                           Prefetcher& prefetcher) {
   static constexpr float kOnes[kMostTileRows] = {1, 1, 1, 1};
   const DType dtype = head.keys.dtype;
-  const KeyRange groups = range.aligned(kGroupElements);
+  range = range.aligned(kLanes);
   for (int64_t part = 0; part < head.dim; part += kNarrowPartElements) {
     const auto depth = static_cast<int>(std::min<int64_t>(kNarrowPartElements, head.dim - part));
     const auto transpose = [&]<class Bits>(Bits* to) SOFTLANE_LAMBDA {
-      KeyColumns<Bits>::fill(head.keys.rows, range.aligned(kLanes), head.keys.offset_of(part),
-                             depth, to, prefetcher);
+      KeyColumns<Bits>::fill(head.keys.rows, range, head.keys.offset_of(part), depth, to,
+                             prefetcher);
       // The first part of a head is its deepest.
       if (std::exchange(columns_dtype_, dtype) == dtype) return;
       for (int i = 0; i < depth; ++i)
@@ -136,11 +136,11 @@ void FewRows::ByKeys::multiply_transposed(const Head& head, KeyRange range, Scor
     dtype == SOFTLANE_F32 ? transpose(reinterpret_cast<uint32_t*>(work_))
                           : transpose(reinterpret_cast<uint16_t*>(work_));
     for_each_tile(scores.rows, [&](int first, int count) SOFTLANE_LAMBDA {
-      add_weighted_columns({head.queries + part * head.task_rows + first * kNarrowPartElements,
-                            columns_, row_bytes(dtype, groups.begin / kLanes * kColumnGroupSize),
-                            groups.count() / kGroupElements, depth, scores.at(first, groups.begin),
-                            kBlockKeys, part == 0 ? nullptr : kOnes},
-                           dtype, count, prefetcher);
+      add_weighted_columns(
+          {head.queries + part * head.task_rows + first * kNarrowPartElements, columns_,
+           row_bytes(dtype, range.begin / kLanes * kColumnGroupSize), range.count() / kLanes, depth,
+           scores.at(first, range.begin), kBlockKeys, part == 0 ? nullptr : kOnes},
+          dtype, count, prefetcher);
     });
   }
 }
@@ -151,23 +151,23 @@ void FewRows::ByValues::accumulate(const Rows& rows, Scores weights, const float
   assert(range.begin >= values.range.begin && range.end <= values.range.end);
   const bool add = std::exchange(summed_, true);
   const int count = rows.per_kv_head();
-  const int64_t whole = columns_ & -kGroupElements;
+  const int64_t whole = columns_ & -kLanes;
   for (int head = 0; head < values.heads; ++head) {
     const ReadableRows::View view = values_.view(values, head, whole > 0, zeroed);
-    const auto add_groups = [&](int64_t column, int64_t groups, int64_t place) SOFTLANE_LAMBDA {
+    const auto add_vectors = [&](int64_t column, int64_t vectors, int64_t place) SOFTLANE_LAMBDA {
       for_each_tile(count, [&](int first, int tile_rows) SOFTLANE_LAMBDA {
         const int row = head * count + first;
         add_weighted(
-            {weights.at(row, range.begin), view.rows + range.begin, view.offset_of(column), groups,
+            {weights.at(row, range.begin), view.rows + range.begin, view.offset_of(column), vectors,
              range.count(), sums_ + row * width_ + place, width_, add ? rescale + row : nullptr},
             view.dtype, tile_rows, prefetcher);
       });
     };
     // A part of a wide head stays in L1 for all the tiles.
     for (int64_t column = 0; column < whole; column += kPartElements) {
-      add_groups(column, std::min<int64_t>(whole - column, kPartElements) / kGroupElements, column);
+      add_vectors(column, std::min<int64_t>(whole - column, kPartElements) / kLanes, column);
     }
-    if (whole < columns_) add_groups(last_group(), 1, whole);
+    if (whole < columns_) add_vectors(last_vector(), 1, whole);
   }
 }
 
@@ -178,8 +178,8 @@ bool FewRows::ByValues::export_rows(const Rows& rows, const float* factors, floa
   Outputs outputs;
   for (int row = 0; row < rows.count(); ++row) {
     float* sums = sums_ + row * width_;
-    if (overlap() > 0)
-      std::copy(sums + last_group() + overlap(), sums + width_, sums + last_group());
+    if (overlap() > 0) store(load(sums + last_vector() + overlap()), sums + last_vector());
+    std::fill(sums + columns_, sums + std::max(width, columns_), 0.0F);
     float* to = starts[row];
     const Vec factor = splat(factors[row]);
     for (int64_t next = 0; next < width; next += kLanes) {

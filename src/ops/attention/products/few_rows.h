@@ -82,7 +82,7 @@ struct FewRows {
    public:
     ByValues(const Tensor& v, int task_rows, Arena& arena)
         : columns_(v.shape[3]),
-          width_(round_up(v.shape[3], kGroupElements)),
+          width_(round_up(v.shape[3], kWidestLanes)),
           sums_(arena.take<float>(task_rows * width_)),
           values_(v.shape[3], arena) {}
 
@@ -90,17 +90,17 @@ struct FewRows {
     void accumulate(const Rows& rows, Scores weights, const float* rescale, const KeyBlock& values,
                     KeyRange range, KeyBits zeroed, Prefetcher& prefetcher);
     [[nodiscard]] float& sum_at(const Rows& /*rows*/, int row, int64_t column) const {
-      return sums_[row * width_ + column + (column >= last_group() ? overlap() : 0)];
+      return sums_[row * width_ + column + (column >= last_vector() ? overlap() : 0)];
     }
     bool export_rows(const Rows& rows, const float* factors, float** starts, int64_t width) const;
 
    private:
-    // The last group ends at the last column, and so may overlap the one before. Its sums have a
+    // The last vector ends at the last column, and so may overlap the one before. Its sums have a
     // place of their own until they are exported.
-    [[nodiscard]] int64_t last_group() const {
-      return std::max<int64_t>(columns_ - kGroupElements, 0);
+    [[nodiscard]] int64_t last_vector() const { return std::max<int64_t>(columns_ - kLanes, 0); }
+    [[nodiscard]] int64_t overlap() const {
+      return columns_ > kLanes ? -columns_ & (kLanes - 1) : 0;
     }
-    [[nodiscard]] int64_t overlap() const { return width_ - kGroupElements - last_group(); }
 
     int64_t columns_;
     int64_t width_;

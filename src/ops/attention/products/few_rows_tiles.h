@@ -32,7 +32,7 @@ struct WeighJob {
   const float* weights;  // rows are kBlockKeys apart
   const std::byte* const* values;
   int64_t offset;
-  int64_t groups;
+  int64_t vectors;  // of columns
   int64_t keys;
   float* sums;
   int64_t sums_stride;

@@ -6,50 +6,63 @@
 SOFTLANE_BEGIN_ISA
 namespace {
 
-// The widest part of a group whose sums fit in registers beside the weights and the decoding.
-constexpr int vectors_for(DType dtype, int rows) {
-  const int for_decoding = element_size(dtype) == 1 ? 4 : 1;
-  int vectors = kGroupVectors;
-  while (rows * (vectors + 1) + for_decoding > kRegisters) vectors /= 2;
-  return vectors;
-}
-
-// A group of keys in one column of a transposed block.
-template <DType dtype>
-class Column {
+// Vectors of a type that is not a block type, `step` elements apart.
+template <DType dtype, int64_t step>
+class Spaced {
  public:
-  static constexpr int64_t kVectorBytes = row_bytes(dtype, kColumnGroupSize);
+  static constexpr int64_t kVectorBytes = row_bytes(dtype, step);
 
-  HWY_INLINE explicit Column(const std::byte* group) : group_(group) {}
-  HWY_INLINE Vec operator[](int v) const { return Format<dtype>(group_ + v * kVectorBytes)[0]; }
+  HWY_INLINE explicit Spaced(const std::byte* first) : first_(first) {}
+  HWY_INLINE Vec operator[](int v) const { return Format<dtype>(first_ + v * kVectorBytes)[0]; }
 
  private:
-  const std::byte* group_;
+  const std::byte* first_;
 };
 
-// For the vectors of one group from `first` on.
-template <class Group, DType dtype, int rows, int first>
-HWY_INLINE void add_tiles(const WeighJob& job, int64_t offset, float* sums,
-                          Prefetcher& prefetcher) {
-  constexpr int kVectors = vectors_for(dtype, rows);
-  constexpr int kKeysPerStep = kForwardTuning.elements_per_prefetch / (kVectors * kLanes);
-  Tile<rows, kVectors> tile;
+// Whether the sums fit in registers, beside the decoding and the fewer of weights and values.
+constexpr bool fits(DType dtype, int rows, int vectors) {
+  const int for_decoding = is_block_type(dtype) ? 4 : element_size(dtype) == 1 ? 2 : 1;
+  return rows * vectors + std::min(rows, vectors) + for_decoding <= kRegisters;
+}
+
+// For `vectors` vectors from `first` on, of the Reader at `offset` in each row.
+template <class Reader, bool unrolled, int rows, int vectors, int first = 0>
+HWY_INLINE void add_tile(const WeighJob& job, int64_t offset, float* sums, Prefetcher& prefetcher) {
+  constexpr int kKeysPerStep = 8;
+  Tile<rows, vectors> tile;
   tile.clear();
-  for (int64_t key = 0; key < job.keys;) {
-    const int64_t end = std::min(key + kKeysPerStep, job.keys);
-    prefetcher.step(rows * kKeysPerStep * kVectors * kLanes);
-    do {
-      const Group group(job.values[key] + offset);
+  const auto add_key = [&](int64_t key) SOFTLANE_LAMBDA {
+    const Reader reader(job.values[key] + offset);
+    if constexpr (vectors <= rows) {
+      Vec elements[vectors];
       SOFTLANE_UNROLLED
-      for (int v = 0; v < kVectors; ++v) {
-        const Vec elements = in_register(group[first + v]);
+      for (int v = 0; v < vectors; ++v) elements[v] = in_register(reader[first + v]);
+      tile.add_outer_product(job.weights + key, kBlockKeys, elements);
+    } else {
+      SOFTLANE_UNROLLED
+      for (int v = 0; v < vectors; ++v) {
+        const Vec elements = in_register(reader[first + v]);
         SOFTLANE_UNROLLED
         for (int row = 0; row < rows; ++row) {
           tile.sums[row][v] =
               mul_add(elements, job.weights[row * kBlockKeys + key], tile.sums[row][v]);
         }
       }
-    } while (++key < end);
+    }
+  };
+  int64_t key = 0;
+  if constexpr (unrolled) {
+    for (; key + kKeysPerStep <= job.keys; key += kKeysPerStep) {
+      prefetcher.step(rows * kKeysPerStep * vectors * kLanes);
+#pragma GCC unroll 4
+      for (int i = 0; i < kKeysPerStep; ++i) add_key(key + i);
+    }
+  }
+  while (key < job.keys) {
+    const int64_t end = std::min(key + kKeysPerStep, job.keys);
+    prefetcher.step(rows * kKeysPerStep * vectors * kLanes);
+#pragma GCC unroll 1
+    for (; key < end; ++key) add_key(key);
   }
 
   const auto at = [&](int row, int vector) {
@@ -61,35 +74,62 @@ HWY_INLINE void add_tiles(const WeighJob& job, int64_t offset, float* sums,
     });
   }
   tile.for_each([&](Vec sum, int row, int vector) SOFTLANE_LAMBDA { store(sum, at(row, vector)); });
-  if constexpr (first + kVectors < kGroupVectors)
-    add_tiles<Group, dtype, rows, first + kVectors>(job, offset, sums, prefetcher);
 }
 
-template <class Group, int64_t group_bytes, DType dtype, int rows>
+// A tile of a block type is a group, or half of one.
+template <DType dtype, int rows>
 void add_groups(const WeighJob& given, Prefetcher& prefetcher) {
   const WeighJob job = given;  // a copy that no store can alias
-  for (int64_t group = 0; group < job.groups; ++group) {
-    add_tiles<Group, dtype, rows, 0>(job, job.offset + group * group_bytes,
-                                     job.sums + group * kGroupElements, prefetcher);
+  constexpr int kVectors = fits(dtype, rows, kGroupVectors) ? kGroupVectors : kGroupVectors / 2;
+  assert(job.vectors % kGroupVectors == 0);
+  for (int64_t group = 0; group < job.vectors / kGroupVectors; ++group) {
+    const int64_t offset = job.offset + group * row_bytes(dtype, kGroupElements);
+    float* sums = job.sums + group * kGroupElements;
+    add_tile<Format<dtype>, false, rows, kVectors>(job, offset, sums, prefetcher);
+    if constexpr (kVectors < kGroupVectors) {
+      add_tile<Format<dtype>, false, rows, kVectors, kVectors>(job, offset, sums, prefetcher);
+    }
   }
+}
+
+template <DType dtype, int64_t step, int rows>
+void add_vectors(const WeighJob& given, Prefetcher& prefetcher) {
+  const WeighJob job = given;  // a copy that no store can alias
+  using Reader = Spaced<dtype, step>;
+  constexpr int kMost = fits(dtype, rows, 4) ? 4 : fits(dtype, rows, 3) ? 3 : 2;
+  int64_t done = 0;
+  const auto add = [&]<int vectors>() SOFTLANE_LAMBDA {
+    // Where decoding takes few instructions, the loop's own would show.
+    add_tile<Reader, (element_size(dtype) > 1 && vectors > 1), rows, vectors>(
+        job, job.offset + done * Reader::kVectorBytes, job.sums + done * kLanes, prefetcher);
+    done += vectors;
+  };
+  // Two tiles of 2 vectors beat 3 and 1.
+  while (done + kMost <= job.vectors && (kMost != 3 || done + 4 != job.vectors))
+    add.template operator()<kMost>();
+  while (kMost > 2 && done + 2 <= job.vectors) add.template operator()<2>();
+  if (done < job.vectors) add.template operator()<1>();
 }
 
 using ByRows = std::array<void (*)(const WeighJob&, Prefetcher&), kMostTileRows>;
 
-template <class Group, int64_t bytes, DType dtype>
-constexpr ByRows kByRows{add_groups<Group, bytes, dtype, 1>, add_groups<Group, bytes, dtype, 2>,
-                         add_groups<Group, bytes, dtype, 3>, add_groups<Group, bytes, dtype, 4>};
+template <DType dtype, int64_t step>
+constexpr ByRows kSpacedByRows{add_vectors<dtype, step, 1>, add_vectors<dtype, step, 2>,
+                               add_vectors<dtype, step, 3>, add_vectors<dtype, step, 4>};
 
 constexpr auto kKernels = table_of_formats([]<DType dtype>() -> ByRows {
-  if constexpr (is_read_in_place(dtype))
-    return kByRows<Format<dtype>, row_bytes(dtype, kGroupElements), dtype>;
-  return {};
+  if constexpr (!is_read_in_place(dtype)) {
+    return {};
+  } else if constexpr (is_block_type(dtype)) {
+    return {add_groups<dtype, 1>, add_groups<dtype, 2>, add_groups<dtype, 3>, add_groups<dtype, 4>};
+  } else {
+    return kSpacedByRows<dtype, kLanes>;
+  }
 });
 
 constexpr auto kColumnKernels = table_of_formats([]<DType dtype>() -> ByRows {
-  if constexpr (is_read_in_place(dtype) && element_size(dtype) > 1) {
-    return kByRows<Column<dtype>, kGroupVectors * Column<dtype>::kVectorBytes, dtype>;
-  }
+  if constexpr (is_read_in_place(dtype) && element_size(dtype) > 1)
+    return kSpacedByRows<dtype, kColumnGroupSize>;
   return {};
 });
 
