@@ -11,9 +11,11 @@ namespace softlane::detail {
 struct AttentionTuning {
   struct Forward {
     // What a row costs in the few-rows product, in hundredths of a lane of the many-rows one.
-    int64_t few_rows_cost = 120;
+    int64_t few_rows_cost = 112;
     // What converting a block costs the many-rows product, in rows.
     int64_t many_rows_overhead = 2;
+    // With more rows than this, the few-rows product reads a quantised block through a copy.
+    int most_rows_decoding = 4;
     // With this many tasks each, workers finish within a few percent of each other.
     int64_t tasks_per_worker = 16;
     // A worker takes tasks in runs, so that it can prefetch its next; it gets about so many runs.

@@ -66,7 +66,7 @@ class ScratchTree:
 
     def catch(self, mutation: Mutation) -> tuple[str, str] | None:
         """The first program and test that fail with the mutation in place."""
-        name = f"src/kernels/{mutation.file}"
+        name = f"src/ops/{mutation.file}"
         mutant = (ROOT / name).read_text().replace(mutation.old, mutation.new)
         (self.folder / name).write_text(mutant)
         try:
@@ -102,7 +102,7 @@ def main() -> int:
     if not chosen:
         sys.exit(f"no mutation's name matches '{arguments.only}'")
     for mutation in chosen:
-        if (ROOT / "src/kernels" / mutation.file).read_text().count(mutation.old) != 1:
+        if (ROOT / "src/ops" / mutation.file).read_text().count(mutation.old) != 1:
             sys.exit(f"{mutation.name}: '{mutation.old}' must occur once in {mutation.file}")
 
     tree = ScratchTree(ROOT / "build" / "mutation", arguments.isa, arguments.jobs)

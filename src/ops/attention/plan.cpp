@@ -23,30 +23,35 @@ bool can_join_heads(const AttentionProblem& problem) {
          is_shared(problem.mask_tiles) && is_shared(problem.block_mask);
 }
 
-// The many-rows product pays for whole vectors of rows, and a quarter more for a lone one.
-constexpr uint64_t cheaper_as_few_rows(const AttentionTuning::Forward& tuning, int lanes) {
+// The many-rows product pays for whole vectors of rows, and a quarter more for a lone one. It also
+// copies each block, as the other does only for a quantised one.
+constexpr uint64_t cheaper_as_few_rows(const AttentionTuning& tuning, int lanes, bool quantised) {
   uint64_t counts = 0;
   for (int64_t rows = 1; rows <= kMaxPanelRows; ++rows) {
-    const int64_t paid = round_up(rows, lanes) + (rows <= lanes ? lanes / 4 : 0);
-    if (rows * tuning.few_rows_cost < 100 * (paid + tuning.many_rows_overhead)) {
-      counts |= uint64_t{1} << rows;
-    }
+    const int64_t paid = round_up(rows, lanes) + (rows <= lanes ? lanes / 4 : 0) +
+                         (quantised ? 0 : tuning.forward.many_rows_overhead);
+    if (rows * tuning.forward.few_rows_cost < 100 * paid) counts |= uint64_t{1} << rows;
   }
   return counts;
 }
 
-uint64_t few_rows_for(softlane_isa isa, int lanes, PlanOverrides forced) {
+uint64_t few_rows_for(const AttentionProblem& problem, softlane_isa isa, int lanes,
+                      PlanOverrides forced) {
   if (forced.few_rows >= 0)
     return (uint64_t{2} << std::min<int>(forced.few_rows, kMaxPanelRows)) - 1;
-  static constexpr auto kByLanes = [](const AttentionTuning& tuning) {
-    return std::array{cheaper_as_few_rows(tuning.forward, 4),
-                      cheaper_as_few_rows(tuning.forward, 8),
-                      cheaper_as_few_rows(tuning.forward, 16)};
+  // Worked out by the compiler, for 4, 8 and 16 lanes: a short call has no time for it.
+  using Counts = std::array<std::array<uint64_t, 2>, 3>;
+  static constexpr auto kCountsFor = [](const AttentionTuning& tuning) {
+    Counts counts{};
+    for (int i = 0; i < 3; ++i)
+      counts[i] = {cheaper_as_few_rows(tuning, 4 << i, false),
+                   cheaper_as_few_rows(tuning, 4 << i, true)};
+    return counts;
   };
-  static constexpr PerFamily<std::array<uint64_t, 3>> kCounts{
-      kByLanes(kAttentionTuning.generic), kByLanes(kAttentionTuning.avx2),
-      kByLanes(kAttentionTuning.avx512), kByLanes(kAttentionTuning.neon)};
-  return kCounts.of(isa)[lanes / 8];
+  static constexpr PerFamily<Counts> kCounts{
+      kCountsFor(kAttentionTuning.generic), kCountsFor(kAttentionTuning.avx2),
+      kCountsFor(kAttentionTuning.avx512), kCountsFor(kAttentionTuning.neon)};
+  return kCounts.of(isa)[lanes / 8][element_size(problem.k.dtype) == 1 ? 1 : 0];
 }
 
 class Planner {
@@ -56,7 +61,7 @@ class Planner {
       : problem_(problem),
         tuning_(kAttentionTuning.of(isa).forward),
         forced_(forced),
-        few_rows_(few_rows_for(isa, lanes, forced)),
+        few_rows_(few_rows_for(problem, isa, lanes, forced)),
         lanes_(lanes),
         panel_rows_(kPanelVectors * lanes),
         workers_(workers) {

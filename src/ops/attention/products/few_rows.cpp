@@ -22,6 +22,11 @@ HWY_INLINE void for_each_tile(int rows, const Visit& visit) {
   }
 }
 
+// Each tile of rows decodes the block anew, which for small elements soon costs more than a copy.
+bool is_decoded_once(const KeyBlock& block, int rows) {
+  return element_size(block.store.dtype) == 1 && rows > kForwardTuning.most_rows_decoding;
+}
+
 }  // namespace
 
 ReadableRows::View ReadableRows::view(const KeyBlock& block, int head, bool suits, KeyBits zeroed) {
@@ -70,7 +75,7 @@ void FewRows::ByKeys::multiply(const Rows& rows, const KeyBlock& keys, KeyRange 
                      keys.store.strides[3] == 1 && keys.in_fours && dim >= 4;
   for (int number = 0; number < keys.heads; ++number) {
     const Head head{packed_ + number * count * part_elements(keys.store), rows.count(), dim,
-                    keys_.view(keys, number, suits, 0)};
+                    keys_.view(keys, number, suits && !is_decoded_once(keys, count), 0)};
     const Scores own = scores.part(number * count, count);
     if (!is_narrow(keys.store)) {
       multiply_in_chains(head, range, own, prefetcher);
@@ -153,7 +158,8 @@ void FewRows::ByValues::accumulate(const Rows& rows, Scores weights, const float
   const int count = rows.per_kv_head();
   const int64_t whole = columns_ & -kLanes;
   for (int head = 0; head < values.heads; ++head) {
-    const ReadableRows::View view = values_.view(values, head, whole > 0, zeroed);
+    const ReadableRows::View view =
+        values_.view(values, head, whole > 0 && !is_decoded_once(values, count), zeroed);
     const auto add_vectors = [&](int64_t column, int64_t vectors, int64_t place) SOFTLANE_LAMBDA {
       for_each_tile(count, [&](int first, int tile_rows) SOFTLANE_LAMBDA {
         const int row = head * count + first;
