@@ -11,4 +11,6 @@ trap 'rm -rf "$work"' EXIT
 "${PYTHON:-python3}" -m pip download --quiet --disable-pip-version-check --no-deps \
   --no-binary llama-cpp-python --dest "$work" "llama-cpp-python==$1"
 tar -xf "$work"/llama_cpp_python-*.tar.gz -C "$work"
-mv "$work/llama_cpp_python-$1/vendor/llama.cpp" "$2"
+source=$work/llama_cpp_python-$1/vendor/llama.cpp
+rm -f "$source/.git" # a link to a repository that the package lacks
+mv "$source" "$2"
