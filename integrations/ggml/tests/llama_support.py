@@ -16,7 +16,8 @@ COMPILER = [
 
 
 def environment(variables=()):
-    return os.environ | {"SOFTLANE_VERBOSE": "1"} | dict(variables)
+    # Threads that spin at ggml's barriers make no progress while other tests hold the cores.
+    return os.environ | {"SOFTLANE_VERBOSE": "1", "OMP_WAIT_POLICY": "passive"} | dict(variables)
 
 
 def run(command, variables=(), status=0):

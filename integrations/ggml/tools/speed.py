@@ -11,6 +11,7 @@ import json
 import os
 import statistics
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,7 @@ import models
 HERE = Path(__file__).resolve().parent
 # The tokens that one call of the model takes, and what to call that.
 WORK = {256: "prefill", 8: "8 tokens at a time", 1: "decode"}
-# llama-bench's arguments for each, and its repetitions.
-PLANS = [(["-p", "256", "-n", "0"], 3), (["-p", "8", "-n", "8"], 7)]
-# One repetition of stock's prefill on a deep quantised cache lasts long enough by itself.
-SLOW_DEPTH = 2048
+PREFILL, FEW_TOKENS = ["-p", "256", "-n", "0"], ["-p", "8", "-n", "8"]
 
 # Tokens a second by "model cache depth tokens side".
 Speeds = dict[str, float]
@@ -38,7 +36,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("plugin", type=Path, help="the path of libggml-softlane.so")
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--caches", nargs="+", default=["f16", "q8_0"])
-    parser.add_argument("--depths", nargs="+", type=int, default=[0, 2048, 4096, 8192])
+    parser.add_argument("--depths", nargs="+", type=int, default=[0, 2048, 8192])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--results", type=Path, default=Path("llama-cpp.json"))
     parser.add_argument("--plot", type=Path, default=Path("llama-cpp.png"))
@@ -87,14 +85,16 @@ def measure(options: argparse.Namespace, name: str, cache: str, depth: int) -> S
     # Without flash attention, llama.cpp refuses quantised values.
     is_float = cache in ("f32", "f16", "bf16")
     sides = ["on", "softlane", "off"] if is_float else ["on", "softlane"]
-    speeds = {}
-    for (plan, usual_repeats), side in itertools.product(PLANS, sides):
-        is_slow = plan == PLANS[0][0] and side != "softlane" and depth >= SLOW_DEPTH
-        repeats = 1 if is_slow and not is_float else usual_repeats
+    # One process can be 15% faster than the next, which is more than the sides differ at depth 0.
+    rounds = 3 if depth == 0 else 1
+    samples = defaultdict(list)
+    for _, plan, side in itertools.product(range(rounds), (PREFILL, FEW_TOKENS), sides):
+        # Stock's prefill on a deep quantised cache lasts long enough by itself.
+        is_slow = side != "softlane" and not is_float
+        repeats = 7 if plan is FEW_TOKENS else 1 if is_slow or depth == 0 else 3
         for test in llama_bench(options, [*common, *plan, "-r", str(repeats)], depth, side):
-            key = f"{name} {cache} {depth} {test['n_prompt'] or 1} {side}"
-            speeds[key] = statistics.median(test["samples_ts"])
-    return speeds
+            samples[f"{name} {cache} {depth} {test['n_prompt'] or 1} {side}"] += test["samples_ts"]
+    return {key: statistics.median(values) for key, values in samples.items()}
 
 
 def pair(speeds: Speeds, name: str, cache: str, depth: int, tokens: int) -> tuple[float, float]:
