@@ -6,7 +6,7 @@
 #include <llama.h>
 
 #include <cstdlib>
-#include <cstring>
+#include <map>
 #include <random>
 #include <string_view>
 #include <vector>
@@ -22,22 +22,18 @@ bool writes_the_cache(const ggml_tensor* node) {
          std::string_view(node->view_src->name).starts_with("cache_");
 }
 
-void randomise(ggml_tensor* rows) {
-  constexpr size_t kPool = 1 << 20;
+// The rows' own memory cannot be filled in advance, because other tensors use it first.
+void* random_floats(const ggml_tensor* rows) {
+  constexpr size_t kPool = 1 << 21;
   static std::mt19937 random;
-  static const std::vector<float> pool = [] {
+  static std::vector<float> pool = [] {
     std::vector<float> values(2 * kPool);
     std::normal_distribution<float> normal;
     for (float& value : values) value = normal(random);
     return values;
   }();
-  GGML_ASSERT(rows->type == GGML_TYPE_F32);
-  char* data = static_cast<char*>(rows->data);
-  for (size_t left = ggml_nbytes(rows); left > 0;) {
-    const size_t bytes = std::min(left, kPool * sizeof(float));
-    left -= bytes;
-    std::memcpy(data + left, &pool[random() % kPool], bytes);
-  }
+  GGML_ASSERT(rows->type == GGML_TYPE_F32 && ggml_nbytes(rows) <= kPool * sizeof(float));
+  return &pool[random() % kPool];
 }
 
 }  // namespace
@@ -54,19 +50,21 @@ ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t schedule
   static const auto original = ORIGINAL(ggml_backend_sched_graph_compute_async);
   if (!is_filling) return original(scheduler, graph);
   std::vector<ggml_tensor*> skipped;
-  int writes = 0;
+  std::map<ggml_tensor*, void*> own_data;
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor* node = ggml_graph_node(graph, i);
     if (writes_the_cache(node)) {
-      randomise(node->src[0]);
-      ++writes;
+      ggml_tensor* rows = node->src[0];
+      own_data.emplace(rows, rows->data);
+      rows->data = random_floats(rows);
     } else if ((node->flags & GGML_TENSOR_FLAG_COMPUTE) != 0) {
       node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
       skipped.push_back(node);
     }
   }
-  GGML_ASSERT(writes > 0);
+  GGML_ASSERT(!own_data.empty());
   const ggml_status status = original(scheduler, graph);
   for (ggml_tensor* node : skipped) node->flags |= GGML_TENSOR_FLAG_COMPUTE;
+  for (const auto& [rows, data] : own_data) rows->data = data;
   return status;
 }
