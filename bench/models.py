@@ -9,9 +9,9 @@ import argparse
 import gc
 import json
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import transformers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import softlane
+from clock import Stopwatch, back_and_forth
 from softlane.transformers import attention_forward
 
 Run = Callable[[], torch.Tensor]
@@ -131,38 +132,32 @@ class Contender:
     """An attention implementation, with a stopwatch around each of its calls."""
 
     def __init__(self, name: str, forward: Callable[..., Any]) -> None:
-        self.name, self.forward, self.spent = name, forward, 0.0
+        self.name, self.forward, self.attention = name, forward, Stopwatch()
         transformers.AttentionInterface.register(name, self.attend)
 
     def attend(self, *arguments: Any, **options: Any) -> Any:
-        start = time.perf_counter()
-        result = self.forward(*arguments, **options)
-        self.spent += time.perf_counter() - start
-        return result
+        with self.attention:
+            return self.forward(*arguments, **options)
 
     def measure(self, model: Any, run: Run) -> tuple[Timing, torch.Tensor]:
         model.set_attn_implementation(self.name)
-        self.spent = 0.0
-        start = time.perf_counter()
-        result = run()
-        timing = Timing(time.perf_counter() - start, self.spent)
-        if self.spent == 0:
+        whole, self.attention = Stopwatch(), Stopwatch()
+        with whole:
+            result = run()
+        if self.attention.seconds == 0:
             raise SystemExit(f"the model did not use the attention {self.name!r}")
-        return timing, result
+        return Timing(whole.seconds, self.attention.seconds), result.double()
 
 
 def compare(contenders: list[Contender], model: Any, run: Run, repeats: int) -> list[Timing]:
-    timings: dict[Contender, list[Timing]] = {contender: [] for contender in contenders}
-    for repeat in range(repeats):
-        results = []
-        for contender in contenders[:: -1 if repeat % 2 else 1]:
-            timing, result = contender.measure(model, run)
-            timings[contender].append(timing)
-            results.append(result.double())
-        if not (results[0] - results[1]).abs().max() <= 1e-4 * results[0].abs().max():
+    calls = [partial(contender.measure, model, run) for contender in contenders]
+    pairs = []
+    for (theirs, wanted), (ours, result) in back_and_forth(calls, repeats):
+        if not (result - wanted).abs().max() <= 1e-4 * wanted.abs().max():
             raise SystemExit("the two attentions disagree")
-    pairs = sorted(zip(*timings.values(), strict=True), key=lambda p: p[0].seconds / p[1].seconds)
-    return list(pairs[(repeats - 1) // 2])
+        pairs.append([theirs, ours])
+    pairs.sort(key=lambda pair: pair[0].seconds / pair[1].seconds)
+    return pairs[(repeats - 1) // 2]
 
 
 def positive(text: str) -> int:

@@ -13,9 +13,9 @@ import torch
 from threadpoolctl import threadpool_info
 
 import softlane
+from clock import best_of_turn
 
 from .tables import table
-from .worker import best_of_turn
 
 TURN_SECONDS = 0.02
 TOLERANCE = 1e-4  # of the largest value

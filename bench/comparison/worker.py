@@ -11,26 +11,16 @@ import pickle
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+
+from clock import best_of_turn
 
 from . import data
 from .cases import Case, Softmax
 from .peers import LIMIT, OURS, Way
 
 PR_SET_PDEATHSIG = 1
-WARM_UP_BELOW = 0.03  # seconds; what takes longer does not fit the caches anyway
-
-
-def best_of_turn(run: Callable[[], object], seconds: float) -> float:
-    best, calls, end = float("inf"), 0, time.perf_counter() + seconds
-    while True:
-        start = time.perf_counter()
-        run()
-        stop = time.perf_counter()
-        best, calls = min(best, stop - start), calls + 1
-        if stop >= end and (calls >= 3 or best > WARM_UP_BELOW):
-            return best
 
 
 def wait_for_idle_threads() -> None:

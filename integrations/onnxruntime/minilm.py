@@ -1,8 +1,9 @@
 """Runs Xenova/all-MiniLM-L6-v2 in ONNX Runtime with and without softlane, and prints the times."""
 
 import json
+import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from tokenizers import Tokenizer
 
 import softlane
 import softlane.onnx
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
+
+from clock import best_of_rounds
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 SIZES = [(1, 16), (1, 128), (8, 128), (1, 512)]  # batch, tokens
@@ -59,13 +64,8 @@ def start(model: onnx.ModelProto, threads: int, profile: Path | None = None) -> 
 
 
 def best_seconds(sessions: list[Any], feeds: Feeds) -> list[float]:
-    best = [float("inf")] * len(sessions)
-    for _ in range(ROUNDS * max(1, 256 // feeds["input_ids"].size)):
-        for index, session in enumerate(sessions):
-            begin = time.perf_counter()
-            session.run(None, feeds)
-            best[index] = min(best[index], time.perf_counter() - begin)
-    return best
+    rounds = ROUNDS * max(1, 256 // feeds["input_ids"].size)
+    return best_of_rounds([partial(session.run, None, feeds) for session in sessions], rounds)
 
 
 def attention_share(rewritten: onnx.ModelProto, feeds: Feeds, threads: int) -> float:
