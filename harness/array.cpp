@@ -213,4 +213,10 @@ Tensor slice(Tensor tensor, int back, int64_t begin, int64_t end) {
   return tensor;
 }
 
+double rounding_error(softlane_dtype dtype, double value) {
+  if (!std::isfinite(value)) return 0;
+  if (dtype == SOFTLANE_F16) return std::max(std::abs(value) * 0x1p-11, 0x1p-25);
+  return dtype == SOFTLANE_BF16 ? std::abs(value) * 0x1p-8 : 0;
+}
+
 }  // namespace softlane::harness

@@ -93,4 +93,7 @@ Tensor slice(Tensor tensor, int back, int64_t begin, int64_t end);
 
 inline constexpr double kEpsilon = 0x1p-23;
 
+// The most that storing `value` in a small type can move it: half a unit in its last place.
+double rounding_error(softlane_dtype dtype, double value);
+
 }  // namespace softlane::harness

@@ -40,6 +40,11 @@ Array& Trial::uniform(const Shape& shape, int64_t low, int64_t high, softlane_dt
 
 Array& Trial::flags(const Shape& shape) { return uniform(shape, 0, 3, SOFTLANE_BOOL); }
 
+Tensor Trial::storage(const Shape& shape, softlane_dtype dtype) {
+  const auto row_bytes = static_cast<int64_t>(softlane_row_size(dtype, shape.back()));
+  return view(Tensor(keep(Array(with_last(shape, row_bytes), SOFTLANE_I8))).data, dtype, shape);
+}
+
 Array& Trial::output(const Shape& shape, softlane_dtype dtype) {
   results_.push_back({Array(shape, is_reference() ? SOFTLANE_F64 : dtype), {}});
   return results_.back().values;

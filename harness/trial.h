@@ -49,6 +49,9 @@ class Trial {
   // True three times in four.
   Array& flags(const Shape& shape);
 
+  // Room for any type that the library stores, block types too.
+  Tensor storage(const Shape& shape, softlane_dtype dtype);
+
   // Filled with NaN, so that an element which is never written shows.
   Array& output(const Shape& shape, softlane_dtype dtype = SOFTLANE_F32);
   // On the reference, sets the error allowed in each element of an output before it is rounded

@@ -17,17 +17,10 @@ double distance(double actual, double expected) {
   return std::isnan(actual) ? 0 : std::abs(actual - expected);
 }
 
-// The most that rounding to a small type can have moved `value`: half a unit in its last place.
-double rounding_error(double value, softlane_dtype dtype) {
-  if (!std::isfinite(value)) return 0;
-  if (dtype == SOFTLANE_F16) return std::max(std::abs(value) * 0x1p-11, 0x1p-25);
-  return dtype == SOFTLANE_BF16 ? std::abs(value) * 0x1p-8 : 0;
-}
-
 void compare(const Result& actual, const Result& expected, const std::string& name,
              Verdict& worst) {
   for (int64_t i = 0; i < expected.values.size(); ++i) {
-    const double rounding = rounding_error(actual.values[i], actual.values.dtype());
+    const double rounding = rounding_error(actual.values.dtype(), actual.values[i]);
     const double error = std::max(distance(actual.values[i], expected.values[i]) - rounding, 0.0);
     const double bound = expected.bounds.at(i);
     if (!std::isfinite(bound)) fail(name, ": has no finite bound");

@@ -1,16 +1,13 @@
 // Attention over dense keys, with each of its options; and merging its results.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "harness/attention_case.h"
 #include "harness/cases/attention_trial.h"
 #include "harness/corpus.h"
 
 namespace softlane::harness {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 Case plain(const char* name, const AttentionShape& shape, const AttentionArgs& options = {},
            const AttentionOutputs& outputs = {}) {
@@ -76,7 +73,7 @@ AttentionArgs opposite_mask(Trial& t, const AttentionShape& s) {
 
 AttentionArgs additive_mask(Trial& t, const AttentionShape& s) {
   Array& mask = t.normal({s.heads, s.n, s.m});
-  for (int64_t i = 0; i < mask.size(); i += 5) mask.set(i, -kInfinity);
+  for (int64_t i = 0; i < mask.size(); i += 5) mask.set(i, -kInf);
   return {.mask = mask};
 }
 
@@ -97,7 +94,7 @@ void hidden_nan(Trial& t) {
   // Only the last query sees the last key.
   for (Tensor* tokens : {&args.k, &args.v}) {
     Array& copy = t.keep(Array::copy_of(*tokens));
-    copy.set(copy.size() - 1, kNan);
+    copy.set(copy.size() - 1, kNaN);
     *tokens = copy;
   }
   attend(t, args);
@@ -163,10 +160,7 @@ Kernel small_types() {
 void attend_over_stored(Trial& t, softlane_dtype type, const AttentionShape& shape) {
   const AttentionArgs dense = with_operands(t, shape, {.causal = SOFTLANE_CAUSAL});
   const auto store = [&](const Tensor& floats) {
-    const Shape sizes = shape_of(floats);
-    const auto row_bytes = static_cast<int64_t>(softlane_row_size(type, sizes.back()));
-    const Tensor bytes = t.keep(Array(with_last(sizes, row_bytes), SOFTLANE_I8));
-    const Tensor stored = view(bytes.data, type, sizes);
+    const Tensor stored = t.storage(shape_of(floats), type);
     quantize({.x = floats, .out = stored}, kReference);
     dequantize({.x = stored, .out = floats}, kReference);
     return stored;
@@ -202,9 +196,9 @@ void merge_parts(Trial& t, softlane_dtype type) {
   for (int64_t part = 0; part < kParts; ++part) {
     Array& values = t.normal({kRows, kWidth}, 1, type);
     Array& lse = t.normal({kRows}, 4);
-    lse.set(0, -kInfinity);  // a row with nothing in it
-    lse.set(1 + part, -kInfinity);
-    values.set((1 + part) * kWidth, kNan);
+    lse.set(0, -kInf);  // a row with nothing in it
+    lse.set(1 + part, -kInf);
+    values.set((1 + part) * kWidth, kNaN);
     lse.set(kRows - 1, lse[kRows - 1] + 10000);
     outputs.push_back(values);
     lses.push_back(lse);

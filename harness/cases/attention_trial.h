@@ -1,4 +1,4 @@
-// What the cases that call attention share: random operands, and the bound of docs/numerics.md.
+// What the cases that call attention share: random operands, and a call with its bounds.
 #pragma once
 
 #include "harness/trial.h"
@@ -22,19 +22,6 @@ struct AttentionShape {
 
 // `options` with q, k and v of four axes, and the scales that int8 needs.
 AttentionArgs with_operands(Trial& trial, const AttentionShape& shape, AttentionArgs options = {});
-
-// One query, over the keys that it sees.
-struct RowSize {
-  double score = 0;  // the largest scale * sum |q k| + |bias|
-  double value = 0;  // the largest |v|
-
-  [[nodiscard]] double relative_error() const { return kEpsilon * (16 + 4 * score); }
-};
-
-double scale_of(const AttentionArgs& args);
-
-// For each of [batch, heads, n], in a call over dense keys. Empty unless on the reference.
-std::vector<RowSize> row_sizes(const Trial& trial, const AttentionArgs& args);
 
 struct AttentionOutputs {
   softlane_dtype type = SOFTLANE_F32;

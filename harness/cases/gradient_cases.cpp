@@ -1,9 +1,9 @@
 // The derivatives of softmax and attention, with the bounds of docs/softmax.md and gradients.md.
-#include <algorithm>
 #include <cmath>
 
 #include "harness/cases/attention_trial.h"
 #include "harness/corpus.h"
+#include "harness/exact_attention.h"
 
 namespace softlane::harness {
 namespace {
@@ -51,46 +51,6 @@ void jacobian(Trial& t) {
   t.allow(out, [&](int64_t i) { return kEpsilon * std::abs(out[i]); });
 }
 
-struct GradientBounds {
-  std::vector<double> q, k, v;
-};
-
-// For the reference's forward call.
-GradientBounds gradient_bounds(const Trial& t, const AttentionShape& s, const AttentionArgs& args,
-                               const Array& grad_out) {
-  const std::vector<RowSize> rows = row_sizes(t, args);
-  const Array q = Array::copy_of(args.q);
-  const Array k = Array::copy_of(args.k);
-  const Array lse = Array::copy_of(args.lse);
-  const Array weights = Array::copy_of(args.weights);
-  const int64_t group_rows = s.heads / s.kv_heads * s.n;
-  const auto longest_sum = static_cast<double>(std::max(s.m, group_rows));
-  const double scale = std::abs(scale_of(args));
-
-  GradientBounds bounds{std::vector<double>(q.size()), std::vector<double>(k.size()),
-                        std::vector<double>(k.size() / s.dim * s.value_dim)};
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    const double score = rows[row].score;
-    const double capped = args.softcap > 0 ? 16 + 4 * score / args.softcap : 0;
-    const double relative =
-        kEpsilon * (160 + 20 * score + 2 * largest(lse, row, 1) + static_cast<double>(s.value_dim) +
-                    longest_sum / 48 + capped);
-    const auto grad = [&](int64_t x) { return std::abs(grad_out[row * s.value_dim + x]); };
-    double pull = 0;
-    for (int64_t x = 0; x < s.value_dim; ++x) pull += scale * grad(x) * rows[row].value;
-    for (int64_t j = 0; j < s.m; ++j) {
-      const int64_t key = row / group_rows * s.m + j;
-      const double error = relative * weights[row * s.m + j];
-      for (int64_t x = 0; error > 0 && x < s.dim; ++x) {
-        bounds.q[row * s.dim + x] += error * pull * std::abs(k[key * s.dim + x]);
-        bounds.k[key * s.dim + x] += error * pull * std::abs(q[row * s.dim + x]);
-      }
-      for (int64_t x = 0; x < s.value_dim; ++x) bounds.v[key * s.value_dim + x] += error * grad(x);
-    }
-  }
-  return bounds;
-}
-
 void attention_gradients(Trial& t, const AttentionShape& shape, const AttentionArgs& options) {
   AttentionArgs forward = sized(with_operands(t, shape, options));
   const softlane_dtype wide = t.is_reference() ? SOFTLANE_F64 : SOFTLANE_F32;
@@ -98,11 +58,7 @@ void attention_gradients(Trial& t, const AttentionShape& shape, const AttentionA
   const Array& grad_out = t.normal(with_last(shape_of(forward.q), shape.value_dim));
   forward.out = t.keep(Array(grad_out.shape(), wide));
   forward.lse = t.keep(Array(rows, wide));
-  if (t.is_reference()) forward.weights = t.keep(Array(with_last(grad_out.shape(), shape.m), wide));
   attention(forward, t.context());
-  const GradientBounds bounds =
-      t.is_reference() ? gradient_bounds(t, shape, forward, grad_out) : GradientBounds{};
-  forward.weights = {};
 
   const Array& grad_q = t.output(shape_of(forward.q), shape.q_type);
   const Array& grad_k = t.output(shape_of(forward.k), shape.kv_type);
@@ -115,6 +71,8 @@ void attention_gradients(Trial& t, const AttentionShape& shape, const AttentionA
                         .grad_v = grad_v},
                        t.context());
   });
+  if (!t.is_reference()) return;
+  const GradientBounds bounds = gradient_bounds(AttentionCase::of(forward), grad_out);
   t.allow(grad_q, [&](int64_t i) { return bounds.q[i]; });
   t.allow(grad_k, [&](int64_t i) { return bounds.k[i]; });
   t.allow(grad_v, [&](int64_t i) { return bounds.v[i]; });

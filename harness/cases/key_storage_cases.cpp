@@ -3,6 +3,7 @@
 
 #include "harness/cases/attention_trial.h"
 #include "harness/corpus.h"
+#include "harness/exact_attention.h"
 
 namespace softlane::harness {
 namespace {
@@ -43,13 +44,14 @@ void packed(Trial& t) {
                           .k = t.normal({1, kKeyStarts.back(), kWidth}),
                           .v = t.normal({1, kKeyStarts.back(), kWidth}),
                           .causal = SOFTLANE_CAUSAL};
-  std::vector<RowSize> rows;
-  for (const size_t b : {0, 1}) {
+  std::vector<double> bounds;
+  for (size_t b = 0; b < 2 && t.is_reference(); ++b) {
     AttentionArgs one = all;
     one.q = slice(all.q, 1, kQueryStarts[b], kQueryStarts[b + 1]);
     one.k = slice(all.k, 1, kKeyStarts[b], kKeyStarts[b + 1]);
     one.v = slice(all.v, 1, kKeyStarts[b], kKeyStarts[b + 1]);
-    for (const RowSize& row : row_sizes(t, one)) rows.push_back(row);
+    const ExactAttention model(AttentionCase::of(one));
+    for (int64_t row = 0; row < from_end(one.q, 1); ++row) bounds.push_back(model.out_bound(row));
   }
 
   const Array& out = t.output(shape_of(all.q));
@@ -58,8 +60,7 @@ void packed(Trial& t) {
   args.query_starts = view(kQueryStarts.data(), {3});
   args.key_starts = view(kKeyStarts.data(), {3});
   attention(args, t.context());
-  t.allow(out,
-          [&](int64_t i) { return rows[i / kWidth].relative_error() * rows[i / kWidth].value; });
+  t.allow(out, [&](int64_t i) { return bounds[i / kWidth]; });
 }
 
 // The reference stores the same bytes, so only attention's own error is allowed.

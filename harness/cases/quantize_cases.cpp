@@ -7,8 +7,7 @@ namespace {
 void round_trip(Trial& t, softlane_dtype type) {
   const Shape shape{9, 96};
   const Tensor x = t.normal(shape, 4);
-  const auto bytes = static_cast<int64_t>(softlane_row_size(type, shape[0] * shape[1]));
-  const Tensor stored = view(Tensor(t.keep(Array({bytes}, SOFTLANE_I8))).data, type, shape);
+  const Tensor stored = t.storage(shape, type);
   const Array& out = t.output(shape);
   t.call([&] {
     quantize({.x = x, .out = stored}, t.context());

@@ -1,62 +1,11 @@
 #include "support/attention_gradients.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "support/attention_model.h"
 
 namespace softlane::test {
 namespace {
-
-struct Bounds {
-  std::vector<double> q, k, v;
-};
-
-std::vector<double> magnitudes(const Array& array) {
-  std::vector<double> values = array.values();
-  for (double& value : values) value = std::abs(value);
-  return values;
-}
-
-Bounds bounds_of(const BackwardCase& backward) {
-  const AttentionCase& c = backward.c;
-  const auto [batch, heads, kv_heads, n, m, dim, value_dim] = c.sizes();
-  const AttentionModel model(c);
-  const std::vector<double> weights = model.exact.weights.values();
-  const std::vector<double> lse = model.exact.lse.values();
-  const std::vector<double> q = magnitudes(c.q);
-  const std::vector<double> k = magnitudes(c.k);
-  const std::vector<double> grad_out = magnitudes(backward.grad_out);
-  const int64_t longest_sum = std::max(m, (c.k.size(0) == 1 ? batch : 1) * heads / kv_heads * n);
-  const double scale = std::abs(scale_of(c));
-  const double cap = c.options.softcap;
-
-  Bounds bounds{std::vector<double>(c.q.size()), std::vector<double>(c.k.size()),
-                std::vector<double>(c.v.size())};
-  for (int64_t row = 0; row < batch * heads * n; ++row) {
-    const double size = model.score_size[row];
-    const double relative =
-        kEpsilon * (160 + 20 * size + 2 * std::abs(lse[row]) + static_cast<double>(value_dim) +
-                    static_cast<double>(longest_sum) / 48 + (cap > 0 ? 16 + 4 * size / cap : 0));
-    const auto own = grad_out.begin() + row * value_dim;
-    const double grad_size = std::reduce(own, own + value_dim);
-    const double largest = model.largest_value[row];
-    const double pull = grad_size * (relative * largest + rounding_error(c.out_type, largest));
-    const int64_t first_key = kv_head_of_row(c, row) * m;
-    for (int64_t j = 0; j < m; ++j) {
-      if (model.bias[row * m + j] == -kInf) continue;
-      const int64_t key = first_key + j;
-      const double weight = weights[row * m + j] + 0x1p-100;
-      for (int64_t x = 0; x < dim; ++x) {
-        bounds.q[row * dim + x] += scale * weight * pull * k[key * dim + x];
-        bounds.k[key * dim + x] += scale * weight * pull * q[row * dim + x];
-      }
-      for (int64_t x = 0; x < value_dim; ++x)
-        bounds.v[key * value_dim + x] += weight * relative * own[x];
-    }
-  }
-  return bounds;
-}
 
 testing::AssertionResult within_and_rounded(const Array& actual, const Array& exact,
                                             const std::vector<double>& bounds) {
@@ -106,7 +55,7 @@ testing::AssertionResult gradients_meet_bound(const BackwardCase& backward, Cont
                         Array(c.v.shape(), SOFTLANE_F64)};
   backward.run_into(exact, {.isa = SOFTLANE_ISA_REFERENCE});
   const Gradients actual = backward.run(context);
-  const Bounds bounds = bounds_of(backward);
+  const auto bounds = gradient_bounds(c, backward.grad_out, /*underflow=*/0x1p-100);
   auto close = within_and_rounded(actual.q, exact.q, bounds.q);
   if (!close) return close << " in grad_q of " << describe(c);
   close = within_and_rounded(actual.k, exact.k, bounds.k);

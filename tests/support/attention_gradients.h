@@ -1,14 +1,5 @@
 // Runs attention's backward pass on a case, and holds it to the bound in docs/gradients.md.
-//
-// With P the weights, O the output and dO its gradient, the pass computes
-//   dS = P * (dO V^T - rowsum(dO * O)), times 1 - tanh^2 under a soft cap,
-//   dQ = scale dS K,  dK = scale dS^T Q,  dV = P^T dO.
-// D bounds both dO.v and dO.O, so |dS| <= 2 P D. In units of epsilon P D, the parts of r are:
-//   2 (32 + 8 S + |lse|)  the weight: score and lse are each off by 16 + 4 S, and lse is rounded
-//   16 + 4 S              the forward error in O
-//   value_dim             the two dot products with dO, at half an epsilon a step
-//   64 + L / 48           the sum: a query's keys in blocks of 64, a key's rows in chunks of 48
-//   16                    the subtraction, the products and the scale
+// harness/exact_attention.h derives it.
 #pragma once
 
 #include "support/attention_case.h"
