@@ -3,12 +3,18 @@
 
 #include <algorithm>
 
+#include "formats/read_rows.h"
+#include "ops/attention/products/few_rows_tiles.h"
+#include "simd/eights.h"
 #include "simd/math.h"
 #include "simd/tile.h"
 #include "simd/transpose.h"
 
 SOFTLANE_BEGIN_ISA
 namespace {
+
+using harness::StoredRows;
+static_assert(kReadableKeys <= 2 * harness::kPrimitiveStep);
 
 template <Vec (*function)(Vec)>
 void map(const float* x, float* y, int64_t count) {
@@ -51,8 +57,51 @@ void tile_product(const float* a, const float* b, float* c, int64_t size) {
   }
 }
 
-constexpr harness::Primitives kPrimitives{map<exp>,          map<tanh>,          map<log>,
-                                          transpose_on_load, transpose_on_store, tile_product};
+void sum_each_eight(const float* x, float* y, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) store(sum_eights(x + 8 * i), y + i);
+}
+
+void read_stored(const StoredRows& x, float* y, int64_t y_width) {
+  read_rows({x.starts, 0, x.count, x.width, x.dtype, x.stride}, y, y_width);
+}
+
+void by_keys(const float* a, int rows, const StoredRows& b, float* c) {
+  HWY_ALIGN float chains[kMostTileRows][ChainJob::kRowFloats];
+  const KeyRange keys{0, static_cast<int>(b.count)};
+  Prefetcher idle;
+  add_chains({a, b.starts, 0, b.width / kGroupElements, keys, chains[0]}, b.dtype, rows, idle);
+  for (int row = 0; row < rows; ++row) sum_each_eight(chains[row], c + row * b.count, b.count);
+}
+
+void by_values(const float* a, int rows, const StoredRows& b, float* c) {
+  Prefetcher idle;
+  add_weighted({a, b.starts, 0, b.width / kLanes, b.count, c, b.width, nullptr}, b.dtype, rows,
+               idle);
+}
+
+// Where this ISA has no loop for b's type, the product decodes b first, and so does this.
+template <harness::Primitives::FewRows multiply>
+void for_any_format(const float* a, int rows, const StoredRows& b, float* c) {
+  if (is_read_in_place(b.dtype)) return multiply(a, rows, b, c);
+  HWY_ALIGN float decoded[kBlockKeys][harness::kPrimitiveStep];
+  read_stored(b, decoded[0], harness::kPrimitiveStep);
+  const std::byte* starts[kReadableKeys];
+  for (int64_t i = 0; i < kReadableKeys; ++i) {
+    starts[i] = reinterpret_cast<const std::byte*>(decoded[std::min(i, b.count - 1)]);
+  }
+  multiply(a, rows, {starts, b.count, b.width, SOFTLANE_F32, 1}, c);
+}
+
+constexpr harness::Primitives kPrimitives{.exp = map<exp>,
+                                          .tanh = map<tanh>,
+                                          .log = map<log>,
+                                          .transpose_on_load = transpose_on_load,
+                                          .transpose_on_store = transpose_on_store,
+                                          .tile_product = tile_product,
+                                          .sum_eights = sum_each_eight,
+                                          .read_rows = read_stored,
+                                          .by_keys = for_any_format<by_keys>,
+                                          .by_values = for_any_format<by_values>};
 
 }  // namespace
 SOFTLANE_END_ISA
