@@ -11,7 +11,12 @@ class Mutation(NamedTuple):
 
 
 MUTATIONS = [
-    Mutation("no max subtraction", "attention/kernel/online_softmax.cpp", "hn::Max(old_max, block_max)", "zero()"),
+    Mutation(
+        "no max subtraction",
+        "attention/kernel/online_softmax.cpp",
+        "hn::Max(old_max, block_max)",
+        "zero()",
+    ),
     Mutation(
         "a maximum that starts at 0",
         "attention/kernel/online_softmax.h",
@@ -19,7 +24,10 @@ MUTATIONS = [
         "zero(), max + row",
     ),
     Mutation(
-        "causal edge off by one", "attention/kernel/visibility.h", "? position + 1 :", "? position + 2 :"
+        "causal edge off by one",
+        "attention/kernel/visibility.h",
+        "? position + 1 :",
+        "? position + 2 :",
     ),
     Mutation(
         "window edge off by one",
@@ -40,7 +48,10 @@ MUTATIONS = [
         "splat(1)",
     ),
     Mutation(
-        "skipped rescale between segments", "attention/kernel/finish.h", "sums[i] * keep + ", "sums[i] + "
+        "skipped rescale between segments",
+        "attention/kernel/finish.h",
+        "sums[i] * keep + ",
+        "sums[i] + ",
     ),
     Mutation(
         "a wide head forgets its earlier parts in decode",
