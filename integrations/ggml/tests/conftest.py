@@ -37,9 +37,9 @@ def llama(pytestconfig):
 @pytest.fixture(scope="session")
 def model(ggml):
     """With f32 weights, because rounding activations to 8 bits hides attention's own error."""
-    import models
+    import gguf_models
 
-    return models.smollm2(ggml / "source", ggml / "models", "f32")
+    return gguf_models.smollm2(ggml / "source", ggml / "models", "f32")
 
 
 @pytest.fixture(scope="session")

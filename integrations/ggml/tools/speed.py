@@ -15,9 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import gguf_models
 from matplotlib.figure import Figure
-
-import models
 
 HERE = Path(__file__).resolve().parent
 # The tokens that one call of the model takes, and what to call that.
@@ -31,7 +30,7 @@ Speeds = dict[str, float]
 def parse_options() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     peers = Path(os.environ.get("SOFTLANE_PEERS", cache / "softlane/peers"))
-    names = ["smollm2", *models.SHAPES]
+    names = ["smollm2", *gguf_models.SHAPES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plugin", type=Path, help="the path of libggml-softlane.so")
     parser.add_argument("--models", nargs="+", choices=names, default=names)
@@ -58,8 +57,8 @@ def build(options: argparse.Namespace) -> None:
 
 def model_path(folder: Path, name: str) -> Path:
     if name == "smollm2":
-        return models.smollm2(folder / "source", folder / "models", "q8_0")
-    return models.with_random_weights(folder / "source", folder / "models", name)
+        return gguf_models.smollm2(folder / "source", folder / "models", "q8_0")
+    return gguf_models.with_random_weights(folder / "source", folder / "models", name)
 
 
 def llama_bench(options: argparse.Namespace, arguments: list[str], depth: int, side: str) -> Any:
@@ -87,7 +86,7 @@ def measure(options: argparse.Namespace, name: str, cache: str, depth: int) -> S
     sides = ["on", "softlane", "off"] if is_float else ["on", "softlane"]
     # One process can be 15% faster than the next, which is more than the sides differ at depth 0.
     rounds = 3 if depth == 0 else 1
-    samples = defaultdict(list)
+    samples: dict[str, list[float]] = defaultdict(list)
     for _, plan, side in itertools.product(range(rounds), (PREFILL, FEW_TOKENS), sides):
         # Stock's prefill on a deep quantised cache lasts long enough by itself.
         is_slow = side != "softlane" and not is_float

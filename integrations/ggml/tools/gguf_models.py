@@ -119,7 +119,7 @@ def smollm2(source: Path, folder: Path, weights: str) -> Path:
         )
         folder.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        convert = [sys.executable, source / "convert_hf_to_gguf.py", model, "--outtype", weights]
+        convert = [sys.executable, f"{source}/convert_hf_to_gguf.py", model, "--outtype", weights]
         subprocess.run([*convert, "--outfile", partial], check=True)
         partial.rename(path)
     return path
