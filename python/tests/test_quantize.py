@@ -40,9 +40,12 @@ def test_fp8_is_that_of_ml_dtypes(dtype, isa):
 
 
 @pytest.mark.parametrize("k_type", BLOCK_TYPES + FP8_TYPES)
-def test_attention_reads_them_in_place(rng, k_type):
-    q = normal(rng, 2, 3, 4, 5, 64)
-    k = softlane.quantize(normal(rng, 2, 3, 70, 2, 64), k_type)
+@pytest.mark.parametrize(
+    "dim", [32, 128]
+)  # between these, f32 keys have another order of summation
+def test_attention_reads_them_in_place(rng, k_type, dim):
+    q = normal(rng, 2, 3, 4, 5, dim)
+    k = softlane.quantize(normal(rng, 2, 3, 70, 2, dim), k_type)
     k = softlane.Quantized(k.data.swapaxes(2, 3), k_type)  # token-major, as in llama.cpp
     v = normal(rng, 2, 3, 2, 70, 32)
     for stored in softlane.quantize(v, "q5_1"), v.astype(ml_dtypes.float8_e5m2):

@@ -44,7 +44,13 @@ def test_bad_commands(arguments, words):
 def test_signals_reach_the_program(number):
     script = "import time; print(flush=True); time.sleep(60)"
     command = [*LAUNCHER, "--", sys.executable, "-c", script]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as launcher:
+    # A shell's background job ignores SIGINT, and so would the program.
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as launcher:
         launcher.stdout.readline()
         launcher.send_signal(number)
         assert launcher.wait(30) == 128 + number

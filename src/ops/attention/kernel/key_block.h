@@ -54,15 +54,17 @@ class FloatCopy {
   [[nodiscard]] float* row(int key) const { return memory_ + key * stride_; }
 
   // Rows are padded with zeros to whole groups. In those of `zeroed`, what is not finite becomes 0.
-  void fill(const KeyBlock& block, int head, KeyBits zeroed) {
+  // Returns false if it held all that already.
+  bool fill(const KeyBlock& block, int head, KeyBits zeroed) {
     const Contents wanted{block.start, head, zeroed};
-    if (std::exchange(contents_, wanted) == wanted) return;
+    if (std::exchange(contents_, wanted) == wanted) return false;
     read_rows(block.rows_of(head, block.range), row(block.range.begin), stride_);
     for (; zeroed != 0; zeroed &= zeroed - 1) {
       float* values = row(std::countr_zero(zeroed));
       for (int64_t i = 0; i < block.width(); i += kLanes)
         store(finite_or_zero(load(values + i)), values + i);
     }
+    return true;
   }
 
   // Its memory, for another use until the next fill.

@@ -54,8 +54,17 @@ HWY_INLINE void add_tile(const WeighJob& job, int64_t offset, float* sums, Prefe
   if constexpr (unrolled) {
     for (; key + kKeysPerStep <= job.keys; key += kKeysPerStep) {
       prefetcher.step(rows * kKeysPerStep * vectors * kLanes);
+      if constexpr (kMultipliesByLane) {
+#pragma GCC unroll 1
+        for (int64_t four = key; four < key + kKeysPerStep; four += 4) {
+          tile.add_four_steps(job.weights + four, kBlockKeys, [&](int step, int v) SOFTLANE_LAMBDA {
+            return Reader(job.values[four + step] + offset)[first + v];
+          });
+        }
+      } else {
 #pragma GCC unroll 4
-      for (int i = 0; i < kKeysPerStep; ++i) add_key(key + i);
+        for (int i = 0; i < kKeysPerStep; ++i) add_key(key + i);
+      }
     }
   }
   while (key < job.keys) {

@@ -24,6 +24,34 @@ Matrix as_matrix(const KeyBlock& block, int key, KeyBits zeroed, int64_t readers
   return {copy.row(key), copy.stride()};
 }
 
+// Multiplying by lane loads four factors of one chain at once, so each part of a wide K is put in
+// the order of its chains. A chain takes an eighth of the part, padded to whole groups.
+constexpr int64_t chain_room(int64_t elements) {
+  return round_up(elements, kGroupElements) / kChains;
+}
+
+[[maybe_unused]] Matrix sorted_by_chain(const KeyBlock& block, int first_key, FloatCopy& copy) {
+  assert(kLanes == 4);
+  const KeyRange keys = copy.fill(block, 0, 0) ? block.range : KeyRange{0, 0};
+  for (int key = keys.begin; key < keys.end; ++key) {
+    for (int64_t first = 0; first < block.width(); first += kPartElements) {
+      float* part = copy.row(key) + first;
+      const int64_t room = chain_room(std::min<int64_t>(kPartElements, block.width() - first));
+      float unsorted[kPartElements];
+      std::copy_n(part, room * kChains, unsorted);
+      for (int64_t step = 0; step < room; step += 4) {
+        for (int chain = 0; chain < kChains; chain += 4) {
+          Vec columns[4];
+          load_columns([&](int lane) { return unsorted + (step + lane) * kChains + chain; },
+                       columns);
+          for (int c = 0; c < 4; ++c) store(columns[c], part + (chain + c) * room + step);
+        }
+      }
+    }
+  }
+  return {copy.row(first_key), copy.stride()};
+}
+
 // c = a b, where the rows of b and c are a panel's vectors.
 struct PanelProduct {
   Matrix a;
@@ -78,9 +106,14 @@ HWY_INLINE void chained_tiles(const PanelProduct& product, int64_t first, int64_
         tile.restart(row + i, stride, product.b + i * kPanelRows, retire);
         i += kChains;
       }
+      if constexpr (kMultipliesByLane) {
+        tile.add_product(row + i * chain_room(product.depth), stride, 1, product.b + i * kPanelRows,
+                         kChains * kPanelRows, ceil_div(product.depth - i, kChains));
+      } else {
 #pragma GCC unroll 1
-      for (; i < product.depth; i += kChains)
-        tile.add_outer_product(row + i, stride, product.b + i * kPanelRows);
+        for (; i < product.depth; i += kChains)
+          tile.add_outer_product(row + i, stride, product.b + i * kPanelRows);
+      }
 #pragma GCC unroll 1
       for (int pairs = turn; pairs % 2 == 1; pairs /= 2) add(top -= kTileFloats);
       due = std::exchange(top, top + kTileFloats);
@@ -129,7 +162,7 @@ template <Kind kind, int vectors>
 HWY_NOINLINE void multiply_vectors(const PanelProduct& given, Prefetcher& prefetcher) {
   const PanelProduct product = given;  // a copy that no store can alias
   assert(product.depth > 0);
-  cover_with_tiles<tile_rows(vectors, kind == Kind::kNarrowScores)>(
+  cover_with_tiles<tile_rows(vectors, kind != Kind::kValues)>(
       product.rows, [&]<int height>(int64_t first, int64_t tiles) SOFTLANE_LAMBDA {
         if constexpr (kind == Kind::kWideScores) {
           chained_tiles<height, vectors>(product, first, tiles, prefetcher);
@@ -176,7 +209,9 @@ void ManyRows::ByKeys::multiply(const Rows& rows, const KeyBlock& keys, KeyRange
   assert(range.begin >= keys.range.begin && range.end <= keys.range.end);
   // A tile reads along its keys, so four of them fit in the cache however far apart they are.
   const Matrix k =
-      as_matrix(keys, range.begin, 0, tile_rows(kPanelVectors, false) > 4 ? panels_ : 1, copy_);
+      kMultipliesByLane && !is_narrow(keys.store)
+          ? sorted_by_chain(keys, range.begin, copy_)
+          : as_matrix(keys, range.begin, 0, tile_rows(kPanelVectors) > 4 ? panels_ : 1, copy_);
   const int64_t dim = keys.width();
   if (dim == 0) std::fill(scores.at(0, range.begin), scores.at(0, range.end), 0.0F);
   for (int64_t first = 0; first < dim; first += part_elements(keys.store)) {

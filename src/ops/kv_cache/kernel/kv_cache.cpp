@@ -107,7 +107,7 @@ double dot(const Row& a, const Row& b) {
 }
 
 void rotate(const RowsToRotate& task, const AnchorScores* scores) {
-  assert(task.to.is_plain());
+  assert(task.to.dtype == SOFTLANE_F32 && (task.to.column_stride == 1 || task.dim <= 1));
   Row row(task.dim);
   Row anchor(task.dim);
   if (scores != nullptr) std::copy_n(scores->anchor, task.dim, anchor.x);
@@ -120,7 +120,7 @@ void rotate(const RowsToRotate& task, const AnchorScores* scores) {
 }
 
 void rotate_back(const RowsToRotate& task) {
-  assert(task.from.is_plain());
+  assert(task.from.dtype == SOFTLANE_F32 && (task.from.column_stride == 1 || task.dim <= 1));
   for (int64_t i = 0; i < task.rows; ++i) {
     auto* row = reinterpret_cast<float*>(task.from.from(i).data);
     rotate_row_back(row, task.dim);
