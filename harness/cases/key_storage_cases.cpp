@@ -72,7 +72,8 @@ void cached(Trial& t, softlane_dtype type) {
   const int64_t value_dim = in_blocks ? 32 : 7;
   // Keys with a common offset, for which an int8 cache uses its anchor.
   const Tensor k = t.uniform({2, kKeys, dim}, -50, 300, SOFTLANE_F32, 0x1p-7);
-  const Tensor v = t.normal({2, kKeys, value_dim});
+  // Already f16 for an f16 cache, because Bochs rounds a tie to f16 otherwise than a CPU does.
+  const Tensor v = t.normal({2, kKeys, value_dim}, 1, type == SOFTLANE_F16 ? type : SOFTLANE_F32);
   KVCache first({.kv_heads = 2, .head_dim = dim, .value_dim = value_dim, .dtype = type});
   first.append(slice(k, 1, 0, kShared + 5), slice(v, 1, 0, kShared + 5), t.context());
   KVCache cache = first.fork();

@@ -1,12 +1,14 @@
 """PyTorch's `scaled_dot_product_attention` on softlane's kernels, with autograd."""
 
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from softlane import _torch_ops
+from softlane import _tensors, _torch_ops
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -49,9 +51,11 @@ def scaled_dot_product_attention(
         if causal and mask is not None:
             # Only some of PyTorch's kernels take both.
             mask, causal = _hide_later_keys(mask, query.shape[-2], key.shape[-2]), False
-        return _pytorch_attention(
-            query, key, value, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa
-        )
+        # PyTorch's fused kernel has no forward-mode derivative.
+        with sdpa_kernel(SDPBackend.MATH) if _tensors.in_forward_mode() else nullcontext():
+            return _pytorch_attention(
+                query, key, value, mask, dropout_p, causal, scale=scale, enable_gqa=enable_gqa
+            )
 
     if torch.is_autocast_enabled("cpu"):
         query, key, value = map(_torch_ops.autocast, (query, key, value))

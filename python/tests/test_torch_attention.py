@@ -207,7 +207,9 @@ def mapped(attend, x, t):
 def test_transforms_give_pytorch_s_answer(transform, compiled):
     x, t = torch.randn(2, 3, 4, 5, 8)
     run = torch.compile(transform, fullgraph=True, backend="aot_eager") if compiled else transform
-    assert_close(run(ours, x, t), transform(theirs, x, t))
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = transform(theirs, x, t)
+    assert_close(run(ours, x, t), expected)
 
 
 @pytest.mark.parametrize("transform", [tangent, dual_tangent])
