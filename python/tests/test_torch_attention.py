@@ -198,14 +198,15 @@ def gradient(attend, x, t):
 
 
 def mapped(attend, x, t):
-    return torch.func.vmap(lambda q: attend(q, x[1], x[2]))(t)
+    return torch.func.vmap(lambda q: attend(q, x[1], x[2]))(torch.stack(t))
 
 
 @pytest.mark.parametrize("transform", [tangent, dual_tangent, gradient, mapped])
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.filterwarnings("ignore:softlane does not do torch.func")
 def test_transforms_give_pytorch_s_answer(transform, compiled):
-    x, t = torch.randn(2, 3, 4, 5, 8)
+    # Not views of one tensor: a compiled jvp of those trips an assertion within PyTorch.
+    x, t = (tuple(torch.randn(4, 5, 8) for _ in range(3)) for _ in range(2))
     run = torch.compile(transform, fullgraph=True, backend="aot_eager") if compiled else transform
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         expected = transform(theirs, x, t)
