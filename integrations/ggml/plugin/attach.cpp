@@ -62,6 +62,7 @@ Backend* make_backend(Device* device, const char* options) {
   const std::scoped_lock lock(state.mutex);
   Backend* backend = state.make_backend(device, options);
   if (backend == nullptr) return nullptr;
+  // NOLINTNEXTLINE(modernize-make-unique): clang 14 cannot make an aggregate with parentheses.
   state.backends[backend].reset(
       new Served{GraphRunner(state.host), kComputeGraph.of(backend), kFreeBackend.of(backend)});
   kComputeGraph.of(backend) = compute_graph;
