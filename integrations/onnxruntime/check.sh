@@ -21,7 +21,7 @@ if [ -z "${PYTHON:-}" ]; then
   PYTHON=$peers/venv/bin/python
 fi
 "$PYTHON" -m pip install --quiet --disable-pip-version-check \
-  numpy nanobind pytest onnx onnxruntime huggingface_hub tokenizers
+  numpy nanobind pytest onnx onnxruntime huggingface_hub 'tokenizers<1'
 
 CMAKE_PREFIX_PATH=$peers/onnxruntime cmake -S "$root" -B "$build" -DSOFTLANE_BUILD_PYTHON=ON \
   -DSOFTLANE_BUILD_ONNXRUNTIME=ON -DPython_EXECUTABLE="$(command -v "$PYTHON")" >/dev/null
