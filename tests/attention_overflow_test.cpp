@@ -65,6 +65,16 @@ TEST_P(AttentionOverflow, ANaNInTheInputsStillShows) {
   EXPECT_TRUE(std::isnan(out[1]));
 }
 
+// Looking into a bad row borrows the memory of the keys' scales, which later rows' weights need.
+TEST_P(AttentionOverflow, ABadRowLeavesTheWeightsOfTheOthersAlone) {
+  AttentionCase c = AttentionCase::normal({1, 1, 1, 64, 64, 8}, 1, SOFTLANE_I8);
+  c.options.causal = SOFTLANE_CAUSAL;
+  c.with_weights = true;
+  const AttentionResult clean = attend(c, context());
+  c.q.slice(2, 0, 1).fill(kNaN);
+  EXPECT_TRUE(same_bits(slice(attend(c, context()), 2, 1, 64), slice(clean, 2, 1, 64)));
+}
+
 // The worst case that docs/numerics.md states. Other tests hold their inputs to a much tighter one.
 TEST_P(AttentionOverflow, NearTiesOfEqualElementsKeepTheProvenBound) {
   Random random(1);

@@ -35,6 +35,7 @@ class KeySource {
         task_(task) {}
 
   [[nodiscard]] bool is_open(int64_t block) const { return keys.start == block; }
+  void close() { keys.start = values.start = -1; }
 
   // The first key of `range` is stored. A block always opens with the same range.
   HWY_NOINLINE void open(int64_t block, KeyRange range) {

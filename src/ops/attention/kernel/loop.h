@@ -205,6 +205,7 @@ class Loop {
   HWY_NOINLINE void write_weights(const Panel& panel, const Normaliser& normaliser,
                                   const Interruption& stop) {
     const Scores scores{memory_.scores, panel.rows.count()};
+    source_.close();  // an earlier panel's rescue may have overwritten its scales
     for (int64_t start = 0; start < problem_.weights.shape[3] && !stop.requested();
          start += kBlockKeys) {
       const Block block = sight_.block_at(start);
